@@ -1,0 +1,3 @@
+from trafficd.cli import main
+
+main()

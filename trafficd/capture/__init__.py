@@ -1,0 +1,1 @@
+"""From capture files and interfaces to decoded packets."""

@@ -1,0 +1,1 @@
+"""From the sequence of a flow to its label."""

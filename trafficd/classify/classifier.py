@@ -1,0 +1,130 @@
+"""A flow's verdict. It depends on the sequence alone, so live capture, replay and evaluation all agree."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from trafficd.classify.codebook import UNIT, Codebook, ends_unit, measure, quantize
+from trafficd.classify.confidence import EVIDENCE, LEAD, MARGIN, confidence, weigh
+from trafficd.classify.model import Model
+from trafficd.config import ClassifierSettings
+from trafficd.hmm.bank import Bank
+from trafficd.hmm.search import Cascade, Search, clearly_ahead, extend, rank, shortlist
+from trafficd.jit import inline, kernel
+from trafficd.records import (
+    CLIENT,
+    NO_CLASS,
+    SERVER,
+    SYN,
+    TCP,
+    UNKNOWN,
+    VERDICT,
+    Array,
+    Flows,
+    Reason,
+    Row,
+    Sequences,
+)
+
+PAUSE = 1.0  # seconds without data after which the open burst is scored as it stands
+STRIDE = 1 << 12
+
+
+class Judge(NamedTuple):
+    codebook: Codebook
+    bank: Bank
+    cascade: Cascade
+    coefficients: Array
+    min_confidence: float
+    packet_cap: int
+    summing: bool
+    exhaustive: bool
+    search: Search
+    everyone: Array
+    unit: Array
+    evidence: Array
+
+
+class Classifier:
+    """Not for several threads at once; each can have its own on the same model."""
+
+    def __init__(self, model: Model, settings: ClassifierSettings = ClassifierSettings()) -> None:  # noqa: B008
+        self.model = model
+        self.judge = Judge(
+            model.codebook,
+            model.bank,
+            Cascade() if settings.exhaustive else model.cascade,
+            model.coefficients,
+            float(model.min_confidence if settings.min_confidence is None else settings.min_confidence),
+            model.packet_cap,
+            settings.scoring == "forward",
+            settings.exhaustive,
+            Search.of(model.bank),
+            np.arange(len(model.bank.priors)),
+            np.zeros(1, UNIT),
+            np.zeros(EVIDENCE),
+        )
+
+    def classify(self, sequences: Sequences, scores: Array | None = None) -> Array:
+        """A verdict on each whole sequence. `scores`, if given, receives a row of class scores for each."""
+        verdicts = np.zeros(len(sequences.bounds) - 1, VERDICT)
+        scores = np.zeros((0, 0)) if scores is None else scores
+        for start in range(0, len(verdicts), STRIDE):
+            part = slice(start, start + STRIDE)
+            _classify(self.judge, sequences.steps, sequences.bounds[start:], verdicts[part], scores[part])
+        return verdicts
+
+    def label(self, flows: Flows) -> Array:
+        """As `classify`, but no flow is labelled whose start or other direction the sensor missed."""
+        verdicts, rows = self.classify(flows.sequences), flows.rows
+        reason, sent_data = verdicts["reason"], rows["count"] > 0
+        reason[sent_data & ~rows["heard"].all(axis=1)] = Reason.ONE_WAY
+        reason[sent_data & ((rows["flags"][:, CLIENT] | rows["flags"][:, SERVER]) & SYN == 0)] = Reason.MID_STREAM
+        reason[rows["proto"] != TCP] = Reason.NONE
+        return verdicts
+
+    def names(self, verdicts: Array) -> Array:
+        """The label of each verdict, as text."""
+        return np.array([*self.model.classes, UNKNOWN])[np.where(verdicts["reason"], NO_CLASS, verdicts["best"])]
+
+
+@kernel
+def _classify(judge: Judge, steps: Array, bounds: Array, verdicts: Array, scores: Array) -> None:
+    for i in range(len(verdicts)):
+        _decide(judge, steps[bounds[i] : min(bounds[i + 1], bounds[i] + judge.packet_cap)], verdicts[i])
+        for c in range(scores.shape[1]):
+            scores[i, c] = judge.search.scores[c]
+
+
+@inline
+def _decide(judge: Judge, steps: Array, verdict: Row) -> None:
+    if len(steps) == 0:
+        verdict.best, verdict.reason = NO_CLASS, Reason.NO_DATA
+        return
+    bank, search, unit = judge.bank, judge.search, judge.unit[0]
+    n = begin = 0
+    answered = False
+    for end in range(1, len(steps) + 1):
+        whole = ends_unit(steps, end, judge.codebook.bursts)
+        if not (whole or steps[end].gap >= PAUSE):
+            continue
+        measure(steps[begin:end], unit)
+        quantize(judge.codebook, unit, search.codes[n])
+        search.sides[n] = unit.side
+        answered |= unit.side != search.sides[0]
+        extend(bank, search, n, judge.cascade.drop)
+        verdict.used, verdict.symbols = end, n + 1
+        verdict.settled = answered and clearly_ahead(bank, search, n + 1, judge.cascade.lead)
+        if whole:
+            n, begin = n + 1, end
+        if verdict.settled or n == len(search.sides):
+            break
+
+    n = verdict.symbols
+    rank(bank, search, n, judge.everyone if judge.exhaustive else shortlist(bank, search, n, judge.cascade), judge.summing)
+    verdict.best = weigh(search.scores, n, judge.evidence)
+    verdict.confidence = confidence(judge.evidence, judge.coefficients[verdict.best])
+    if not answered:
+        verdict.reason = Reason.TOO_SHORT
+    elif verdict.confidence < judge.min_confidence:
+        verdict.reason = Reason.AMBIGUOUS if judge.evidence[MARGIN] < min(judge.evidence[LEAD], 2.0) else Reason.POOR_FIT

@@ -1,0 +1,116 @@
+"""Every setting, with its default and its range. `configs/trafficd.yaml` says what each one means."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, field
+
+from trafficd.files import InputError
+
+MAX_FILE = 1 << 20
+MAX_PACKET_CAP, MAX_LENGTH = 255, 64
+
+Seconds = Annotated[int, Meta(ge=1, le=365 * 86400)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Timeouts(Section, frozen=True):
+    opening: Seconds = 70
+    established: Seconds = 600
+    closed: Seconds = 30
+    datagram: Seconds = 60
+    active: Seconds = 3600
+
+
+class FlowSettings(Section, frozen=True):
+    capacity: Annotated[int, Meta(ge=16, le=1 << 26)] = 1_000_000
+    key_by_tag: bool = False
+    timeouts: Timeouts = field(default_factory=Timeouts)
+
+
+class ClassifierSettings(Section, frozen=True):
+    scoring: Literal["viterbi", "forward"] = "viterbi"
+    exhaustive: bool = False
+    min_confidence: Share | None = None
+
+
+class TrainingSettings(Section, frozen=True):
+    unit: Literal["burst", "packet"] = "burst"
+    length: Annotated[int, Meta(ge=2, le=MAX_LENGTH)] = 12
+    packet_cap: Annotated[int, Meta(ge=2, le=MAX_PACKET_CAP)] = 48
+    features: Annotated[tuple[Literal["size", "gap", "head", "tail", "joint"], ...], Meta(min_length=1)] = (
+        "size",
+        "gap",
+        "head",
+        "tail",
+    )
+    codewords: Annotated[int, Meta(ge=2, le=1024)] = 288
+    exact_sizes: Annotated[int, Meta(ge=0, le=20_000)] = 6000
+    smoothing: bool = True
+    gapped: bool = True
+    surgery: bool = True
+    max_profiles: Annotated[int, Meta(ge=1, le=4096)] = 1024
+    discriminative_rounds: Annotated[int, Meta(ge=0, le=100)] = 8
+    rejection: Share = 0.8
+    seed: Annotated[int, Meta(ge=0, le=2**32 - 1)] = 0
+
+
+class Config(Section, frozen=True):
+    model: str | None = None
+    eve: str | None = None
+    host: Annotated[str, Meta(max_length=255)] | None = None
+    flows: FlowSettings = field(default_factory=FlowSettings)
+    classifier: ClassifierSettings = field(default_factory=ClassifierSettings)
+    training: TrainingSettings = field(default_factory=TrainingSettings)
+
+
+PATHS = ("model", "eve")
+
+
+def load(path: Path | None) -> Config:
+    """The defaults, changed by the file if there is one. Paths in it start from its folder."""
+    if path is None:
+        return Config()
+    try:
+        config = msgspec.convert(_parse(path), Config, strict=False)
+    except msgspec.ValidationError as error:
+        cause, _, key = str(error).partition(" - at ")
+        cause = cause.replace("Object contains unknown field", "there is no setting").replace("enum value", "value")
+        raise InputError(path, f"{re.sub(r'[`$]', '', key).lstrip('.')}: {cause}" if key else cause) from error
+    named = {key: value for key in PATHS if (value := getattr(config, key)) not in (None, "-")}
+    return msgspec.structs.replace(config, **{k: str(path.parent / Path(v).expanduser()) for k, v in named.items()})
+
+
+def _parse(path: Path) -> object:
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[object, object]:  # type: ignore[override]
+            """A key given twice is an error, and one left empty keeps its default."""
+            seen = set()
+            for key, _ in node.value:
+                if str(key.value) in seen:
+                    raise yaml.MarkedYAMLError(problem=f"`{key.value}` is set twice", problem_mark=key.start_mark)
+                seen.add(str(key.value))
+            return {key: value for key, value in super().construct_mapping(node, deep).items() if value is not None}
+
+    with path.open("rb") as file:
+        text = file.read(MAX_FILE + 1)
+    if len(text) > MAX_FILE:
+        raise InputError(path, "too large for a settings file")
+    try:
+        settings = yaml.load(text, Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise InputError(path, f"{line}not valid YAML: {error.problem}") from error
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise InputError(path, "not a YAML settings file in UTF-8 or UTF-16") from error
+    if not isinstance(settings, dict | None):
+        raise InputError(path, "not a settings file: it should hold `key: value` lines")
+    return settings or {}

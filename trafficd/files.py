@@ -1,0 +1,81 @@
+"""Reading and writing the user's files, so that a failure is named and loses nothing."""
+
+import os
+import secrets
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+STANDARD_STREAM = Path("-")
+
+
+class InputError(Exception):
+    """Something that the user can put right. The message is one line: what is wrong, where, and why."""
+
+    def __init__(self, source: object, cause: object) -> None:
+        super().__init__(source, cause)
+
+    def __str__(self) -> str:
+        return "{}: {}".format(*self.args)
+
+
+def shipped(name: str) -> Path:
+    """A data file that travels with trafficd: inside the package once installed, beside it in a checkout."""
+    package = Path(__file__).parent
+    return package / name if (package / "profiles").is_dir() else package.parent / name
+
+
+def refuse_overwrite(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    taken = {path.resolve() for path in inputs if path and path != STANDARD_STREAM}
+    for output in outputs:
+        if output and output != STANDARD_STREAM and not output.is_char_device():
+            if output.resolve() in taken:
+                raise InputError(output, "this command already uses that file; choose another name for the output")
+            taken.add(output.resolve())
+
+
+class Draft:
+    """A file that takes its name only when published, so that a failure leaves the old one as it was."""
+
+    def __init__(self, path: Path) -> None:
+        self._target = path.resolve()
+        self._scratch: Path | None = None
+        self.file: BinaryIO
+        if path == STANDARD_STREAM:
+            self.file = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+        elif path.exists() and not path.is_file():  # a device or a named pipe cannot be replaced
+            self.file = path.open("wb")
+        else:
+            self._scratch = self._target.with_name(f".trafficd-{secrets.token_hex(4)}.part")
+            try:
+                self.file = self._scratch.open("xb")
+            except OSError as error:
+                raise InputError(path, f"cannot write there: {error.strerror}") from error
+            if path.exists():
+                self._scratch.chmod(stat.S_IMODE(path.stat().st_mode))
+
+    def publish(self) -> None:
+        """Put the file in place. It stays open for more."""
+        self.file.flush()
+        if self._scratch:
+            self._scratch.replace(self._target)
+            self._scratch = None
+
+    def close(self) -> None:
+        if self._scratch:
+            self._scratch.unlink()
+        self.file.close()
+
+
+@contextmanager
+def drafting(path: Path) -> Iterator[Draft]:
+    """A draft that is published if the block succeeds. `-` is standard output."""
+    draft = Draft(path)
+    try:
+        yield draft
+        draft.publish()
+    finally:
+        draft.close()

@@ -1,0 +1,1 @@
+"""From packets to flows and their sequences of sizes and gaps."""

@@ -1,0 +1,1 @@
+"""Hidden Markov models. Nothing here knows of networks."""

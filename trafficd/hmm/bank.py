@@ -1,0 +1,96 @@
+"""Profiles as they are scored: log-odds packed into bytes, many profiles to a class."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from trafficd.hmm.profile import Profile
+from trafficd.hmm.symbols import STREAMS
+from trafficd.hmm.trellis import DELETE, INSERT, Trellis, forward, viterbi
+from trafficd.jit import inline, kernel, routine
+from trafficd.records import Array
+
+SCALE = 16  # a byte counts sixteenths of a nat
+LOWEST, HIGHEST = -127, 127
+BLOCK = 64  # profiles that the prefilter scores, and drops, together
+MAX_PROFILES = 4096
+MAX_CELLS = 1 << 29
+
+
+class Bank(NamedTuple):
+    """Class c owns profiles `first[c] : first[c + 1]`."""
+
+    first: Array
+    lengths: Array
+    priors: Array
+    moves: Array  # [profile, column, from, to], in nats
+    emissions: Array  # [profile, codeword, column - 1], in bytes
+    # Derived from those:
+    classes: Array
+    ungapped: Array  # [position, codeword, profile]; after the codewords, a row for each pair of sides
+
+    @staticmethod
+    def pack(first: Array, lengths: Array, priors: Array, moves: Array, emissions: Array) -> "Bank":
+        profiles, codewords, columns = emissions.shape
+        ungapped = np.zeros((columns, codewords + 4, -(-profiles // BLOCK) * BLOCK), np.int8)
+        _transpose(emissions, ungapped)
+        for t in range(columns):
+            for was, side in np.ndindex(2, 2):
+                source = np.where(t > lengths, INSERT, was if t else DELETE)
+                step = moves[np.arange(profiles), np.minimum(t, lengths), source, np.where(t < lengths, side, INSERT)]
+                ungapped[t, codewords + 2 * was + side, :profiles] = quantize(step)
+        classes = np.repeat(np.arange(len(first) - 1), np.diff(first))
+        return Bank(first, lengths, priors, moves, emissions, classes, ungapped)
+
+    @staticmethod
+    def of(mixtures: Sequence[Sequence[tuple[float, Profile]]], columns: int, weight: float = 1.0) -> "Bank":
+        """From each class's (share, profile) pairs, with all scores times `weight`."""
+        shares, profiles = zip(*(member for mixture in mixtures for member in mixture), strict=True)
+        moves = np.full((len(profiles), columns + 1, 4, 4), -np.inf, np.float32)
+        emissions = np.zeros((len(profiles), profiles[0].odds.shape[1], columns), np.int8)
+        for p, profile in enumerate(profiles):
+            steps, scores = profile.scores
+            moves[p, : len(steps)] = steps * weight
+            emissions[p, :, : len(profile)] = quantize(scores * weight).T
+        first, lengths = np.cumsum([0, *map(len, mixtures)]), np.array([len(profile) for profile in profiles])
+        return Bank.pack(first, lengths, np.log(shares) * weight, moves, emissions)
+
+    def scaled(self, codewords: Array, rest: float) -> "Bank":
+        """With each codeword's scores times its factor, and priors and moves times `rest`."""
+        emissions = np.stack([quantize(profile * (codewords[:, None] / SCALE)) for profile in self.emissions])
+        return Bank.pack(self.first, self.lengths, self.priors * rest, self.moves * np.float32(rest), emissions)
+
+
+def quantize(nats: Array) -> Array:
+    packed: Array = np.rint(np.clip(nats * SCALE, LOWEST, HIGHEST)).astype(np.int8)
+    return packed
+
+
+@kernel
+def _transpose(emissions: Array, ungapped: Array) -> None:
+    profiles, codewords, columns = emissions.shape
+    for start in range(0, profiles, BLOCK):
+        for k in range(codewords):
+            for p in range(start, min(start + BLOCK, profiles)):
+                for j in range(columns):
+                    ungapped[j, k, p] = emissions[p, k, j]
+
+
+@inline
+def moves_of(bank: Bank, p: int) -> Array:
+    return bank.moves[p][: bank.lengths[p] + 1]  # type: ignore[no-any-return]
+
+
+@routine
+def score(bank: Bank, p: int, sides: Array, codes: Array, summing: bool, trellis: Trellis) -> float:
+    """The log-odds of a sequence under profile p, gaps and all."""
+    emissions = bank.emissions[p]
+    for t in range(len(sides)):
+        for j in range(bank.lengths[p]):
+            total = 0
+            for stream in range(STREAMS):
+                total += emissions[codes[t, stream], j]
+            trellis.match[t, j] = total / SCALE
+    moves = moves_of(bank, p)
+    return bank.priors[p] + (forward(trellis, moves, sides) if summing else viterbi(trellis, moves, sides))  # type: ignore[no-any-return]

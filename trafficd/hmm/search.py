@@ -1,0 +1,153 @@
+"""The cascade: an ungapped score over all profiles as symbols arrive, then gapped scores for the few that survive.
+
+A prefilter score is kept above the number of its profile, so that one vector maximum finds both.
+The last class stands for "none of these", and the background model, which scores zero, belongs to it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from trafficd.hmm.bank import BLOCK, MAX_PROFILES, SCALE, Bank, score
+from trafficd.hmm.symbols import STREAMS
+from trafficd.hmm.trellis import IMPOSSIBLE, Trellis, combine
+from trafficd.jit import inline, routine
+from trafficd.records import Array
+
+NAT = SCALE * MAX_PROFILES  # in a key
+DEAD = -(1 << 30)
+
+
+class Cascade(NamedTuple):
+    """All in nats, but for the counts."""
+
+    lead: float = np.inf  # a class this far ahead of every other is the answer
+    drop: float = np.inf  # a block of profiles this far behind is eliminated
+    beam: float = np.inf  # profiles within this of the best survive the prefilter
+    per_class: int = MAX_PROFILES
+    most: int = MAX_PROFILES
+
+
+class Search(NamedTuple):
+    """The state of one search, reused for the next. Row t of `keys` and `peaks` is after t symbols."""
+
+    sides: Array
+    codes: Array
+    keys: Array
+    peaks: Array  # the best key of each block
+    survivors: Array
+    taken: Array  # survivors by class
+    scores: Array  # by class
+    trellis: Trellis
+
+    @staticmethod
+    def of(bank: Bank) -> "Search":
+        length, _, width = bank.ungapped.shape
+        keys = np.full((length + 1, width), DEAD, np.int32)
+        profiles, classes = len(bank.priors), len(bank.first) - 1
+        keys[0, :profiles] = np.rint(bank.priors * SCALE) * MAX_PROFILES + np.arange(profiles)
+        return Search(
+            np.zeros(length, np.int8),
+            np.zeros((length, STREAMS), np.int32),
+            keys,
+            keys.reshape(length + 1, -1, BLOCK).max(axis=2),
+            np.zeros(profiles, np.int64),
+            np.zeros(classes, np.int64),
+            np.zeros(classes),
+            Trellis.of(length, length),
+        )
+
+
+@inline
+def _highest(keys: Array) -> int:
+    best = np.int32(DEAD)
+    for i in range(len(keys)):
+        best = max(best, keys[i])
+    return best  # type: ignore[return-value]
+
+
+@routine
+def extend(bank: Bank, search: Search, t: int, drop: float) -> None:
+    """Add symbol t to the ungapped scores of the blocks that still have a chance."""
+    table, codes = bank.ungapped[t], search.codes[t]
+    a, b, c, d = table[codes[0]], table[codes[1]], table[codes[2]], table[codes[3]]
+    step = table[len(table) - 4 + (2 * search.sides[t - 1] if t else 0) + search.sides[t]]
+    before, after = search.keys[t], search.keys[t + 1]
+    floor = max(_highest(search.peaks[t]) - drop * NAT, DEAD)
+    for block in range(search.peaks.shape[1]):
+        peak = np.int32(DEAD)
+        if search.peaks[t, block] > floor:
+            for lane in range(BLOCK):
+                p = np.uint64(block * BLOCK + lane)
+                key = np.int32(before[p] + (a[p] + b[p] + c[p] + d[p] + step[p]) * MAX_PROFILES)
+                after[p] = key
+                peak = max(peak, key)
+        search.peaks[t + 1, block] = peak
+
+
+@routine
+def best_between(search: Search, n: int, start: int, stop: int) -> int:
+    """The best key after n symbols among live profiles `start:stop`."""
+    best = DEAD
+    for block in range(start // BLOCK, (stop + BLOCK - 1) // BLOCK):
+        if search.peaks[n, block] > best:
+            low, high = max(start, block * BLOCK), min(stop, (block + 1) * BLOCK)
+            best = max(best, search.peaks[n, block] if high - low == BLOCK else _highest(search.keys[n][low:high]))
+    return best
+
+
+@inline
+def clearly_ahead(bank: Bank, search: Search, n: int, lead: float) -> bool:
+    top = _highest(search.peaks[n])
+    leader = bank.classes[top % MAX_PROFILES]
+    if top < lead * NAT or leader == len(bank.first) - 2:
+        return False
+    before = best_between(search, n, 0, bank.first[leader])
+    after = best_between(search, n, bank.first[leader + 1], len(bank.priors))
+    return top - max(before, after) >= lead * NAT
+
+
+@routine
+def strike(search: Search, n: int, start: int, stop: int) -> None:
+    """Take profiles out of the running."""
+    for p in range(start, stop):
+        search.keys[n, p] = DEAD
+    for block in range(start // BLOCK, (stop + BLOCK - 1) // BLOCK):
+        if search.peaks[n, block] > DEAD:
+            search.peaks[n, block] = _highest(search.keys[n][block * BLOCK : (block + 1) * BLOCK])
+
+
+@routine
+def shortlist(bank: Bank, search: Search, n: int, cascade: Cascade) -> Array:
+    """The survivors of the prefilter, best first. The beam hangs from the best profile of a real class."""
+    none = len(bank.first) - 2
+    for c in range(none + 1):
+        search.taken[c] = 0
+    count, floor = 0, float(DEAD)
+    while count < cascade.most or floor == DEAD:
+        key = _highest(search.peaks[n])
+        if key <= floor:
+            break
+        p = key % MAX_PROFILES
+        c = bank.classes[p]
+        search.survivors[count] = p
+        search.taken[c] += 1
+        count += 1
+        if c != none:
+            floor = max(floor, key - cascade.beam * NAT, DEAD + 1)
+        if search.taken[c] == cascade.per_class:
+            strike(search, n, bank.first[c], bank.first[c + 1])
+        else:
+            strike(search, n, p, p + 1)
+    return search.survivors[:count]  # type: ignore[no-any-return]
+
+
+@routine
+def rank(bank: Bank, search: Search, n: int, profiles: Array, summing: bool) -> None:
+    """Fill `search.scores` from the gapped scores of some profiles on the first n symbols."""
+    for c in range(len(search.scores)):
+        search.scores[c] = IMPOSSIBLE
+    search.scores[-1] = 0.0
+    for p in profiles:
+        gapped = score(bank, p, search.sides[:n], search.codes[:n], summing, search.trellis)
+        search.scores[bank.classes[p]] = combine(search.scores[bank.classes[p]], gapped, True)

@@ -1,0 +1,198 @@
+"""The rows that pass between the stages, and the names of their values. Times are in nanoseconds."""
+
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Row: TypeAlias = Any  # one element of a structured array
+
+SECOND = 1_000_000_000
+
+ICMP, TCP, UDP, ICMPV6 = 1, 6, 17, 58
+FIN, SYN, RST, PSH, ACK, URG = 1, 2, 4, 8, 16, 32
+CLIENT, SERVER = 0, 1
+ONE_WAY = 256  # added to the code of an ICMP message that has no counterpart, to make its destination "port"
+
+OTHER = "other"  # the label of examples that should come out unknown
+UNKNOWN = "unknown"
+
+
+def row(**fields: Any) -> np.dtype[Any]:
+    return np.dtype((np.record, np.dtype(list(fields.items()), align=True)))
+
+
+def gather(bounds: Array, chosen: Array) -> tuple[Array, Array]:
+    """For runs laid end to end: the rows of the chosen runs, and their bounds once those rows are taken."""
+    lengths = np.diff(bounds)[chosen]
+    taken = np.concatenate(([0], np.cumsum(lengths)))
+    return np.arange(taken[-1]) + np.repeat(bounds[:-1][chosen] - taken[:-1], lengths), taken
+
+
+def spelled(member: IntEnum) -> str:
+    """The name that users see."""
+    return member.name.lower().replace("_", "-")
+
+
+class Skip(IntEnum):
+    """Why a frame belongs to no flow."""
+
+    NONE = 0
+    NOT_IP = 1
+    OTHER_PROTOCOL = 2
+    UNSUPPORTED_LINK = 3
+    ENCRYPTED_LINK = 4
+    TRUNCATED = 5
+    BAD_LINK_HEADER = 6
+    BAD_IP_HEADER = 7
+    BAD_TCP_HEADER = 8
+    BAD_UDP_HEADER = 9
+    TOO_DEEP = 10
+    LONE_FRAGMENT = 11
+    BAD_FRAGMENT = 12
+    FILTERED = 13
+
+
+class State(IntEnum):
+    """Where a flow stands. Each state has its own timeout, and a full table evicts in this order."""
+
+    OPENING = 0
+    CLOSED = 1
+    DATAGRAM = 2
+    ESTABLISHED = 3
+
+
+class Ending(IntEnum):
+    """Why a flow's record was written."""
+
+    TIMEOUT = 0
+    FORCED = 1  # evicted from a full table
+    SHUTDOWN = 2
+    TCP_REUSE = 3
+    ACTIVE = 4  # the hourly record of a flow that goes on
+
+
+class Reason(IntEnum):
+    """Why a flow's label is `unknown`."""
+
+    NONE = 0
+    NO_DATA = 1
+    TOO_SHORT = 2
+    MID_STREAM = 3
+    ONE_WAY = 4
+    POOR_FIT = 5
+    AMBIGUOUS = 6
+
+
+FRAME = row(time="i8", offset="u4", captured="u4", length="u4", link="u2", interface="u2")
+
+# An address is two big-endian words. IPv4 has only the low one.
+PACKET = row(
+    time="i8",  # as captured
+    clock="i8",  # never runs backwards
+    src_high="i8",
+    src_low="i8",
+    dest_high="i8",
+    dest_low="i8",
+    tenant="i8",  # VLAN tags and VNI together
+    seq="u4",
+    ack="u4",
+    size="i4",  # of the payload
+    length="u4",  # on the wire
+    frames="u2",  # more than one for fragments that waited for each other; none if it is only evidence
+    src_port="u2",  # for ICMP, the type
+    dest_port="u2",  # for ICMP, the type of the counterpart, or ONE_WAY + code
+    outer_vlan="u2",
+    inner_vlan="u2",
+    interface="u2",
+    version="u1",
+    proto="u1",
+    flags="u1",  # for ICMP, the code
+    broadcast="?",  # at the link layer
+    fragmented="?",
+    trailing="?",  # a later fragment, with no header of its own
+    overlap="?",
+    overrun="?",
+    stray="?",  # its time disagrees with the packets on both sides
+    skip="u1",
+)
+
+# `used` counts data packets; `settled` means that one class was clearly ahead after them.
+VERDICT = row(confidence="f4", best="i2", used="i2", symbols="i2", reason="u1", settled="?")
+NO_CLASS = -1
+
+# Fields that are pairs are indexed by CLIENT and SERVER.
+FLOW = row(
+    high=("i8", 2),
+    low=("i8", 2),
+    tenant="i8",
+    port=("u2", 2),
+    version="u1",
+    proto="u1",
+    flags=("u1", 2),  # every TCP flag seen
+    packets=("i8", 2),
+    bytes=("i8", 2),
+    start="i8",
+    end="i8",
+    last_data="i8",
+    id="i8",
+    origin=("u4", 2),  # sequence number of the first byte
+    reach=("i4", 2),  # the end of the highest segment seen, counted from the origin
+    acked=("i4", 2),  # the most that the other side's data packets have acknowledged
+    synced=("u1", 2),  # whether the origin is known
+    heard=("u1", 2),
+    segments="i2",  # data packets looked at
+    count="i2",  # data packets kept
+    state="u1",
+    ending="u1",
+    code="u1",  # of the first ICMP message
+    alerted="?",
+    outer_vlan="u2",
+    inner_vlan="u2",
+    interface="u2",
+    hash="u4",
+    touched="i8",  # in whole seconds of the clock, like `reported`
+    reported="i8",
+    older="i4",
+    newer="i4",
+)
+
+STEP = row(size="i4", gap="f4")  # a data packet: payload bytes, positive from the client, and seconds since the last
+
+
+class Batch(NamedTuple):
+    """Raw frames, valid until the next batch is asked for."""
+
+    data: Array
+    frames: Array
+
+
+class Sequences(NamedTuple):
+    """The data packets of many flows, end to end: flow i has `steps[bounds[i] : bounds[i + 1]]`."""
+
+    steps: Array
+    bounds: Array
+
+    def at(self, i: int) -> Array:
+        return self.steps[self.bounds[i] : self.bounds[i + 1]]
+
+    def take(self, chosen: Array) -> "Sequences":
+        rows, bounds = gather(self.bounds, chosen)
+        return Sequences(self.steps[rows], bounds)
+
+    def cut(self, cap: int) -> "Sequences":
+        lengths = np.diff(self.bounds)
+        kept = np.arange(len(self.steps)) - np.repeat(self.bounds[:-1], lengths) < cap
+        return Sequences(self.steps[kept], np.cumsum([0, *np.minimum(lengths, cap)]))
+
+    @staticmethod
+    def of(flows: list[Array]) -> "Sequences":
+        steps = np.frombuffer(bytearray().join(flow.tobytes() for flow in flows), STEP)
+        return Sequences(steps, np.cumsum([0, *map(len, flows)]))
+
+
+class Flows(NamedTuple):
+    rows: Array
+    sequences: Sequences

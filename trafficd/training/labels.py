@@ -1,0 +1,1 @@
+def canonical(label): return label.strip()
