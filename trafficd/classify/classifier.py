@@ -121,7 +121,8 @@ def _decide(judge: Judge, steps: Array, verdict: Row) -> None:
             break
 
     n = verdict.symbols
-    rank(bank, search, n, judge.everyone if judge.exhaustive else shortlist(bank, search, n, judge.cascade), judge.summing)
+    profiles = judge.everyone if judge.exhaustive else search.survivors[: shortlist(bank, search, n, judge.cascade)]
+    rank(bank, search, n, profiles, judge.summing)
     verdict.best = weigh(search.scores, n, judge.evidence)
     verdict.confidence = confidence(judge.evidence, judge.coefficients[verdict.best])
     if not answered:

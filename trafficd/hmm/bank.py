@@ -7,7 +7,7 @@ import numpy as np
 
 from trafficd.hmm.profile import Profile
 from trafficd.hmm.symbols import STREAMS
-from trafficd.hmm.trellis import DELETE, INSERT, Trellis, forward, viterbi
+from trafficd.hmm.trellis import DELETE, INSERT, Trellis, forward, trace, viterbi
 from trafficd.jit import inline, kernel, routine
 from trafficd.records import Array
 
@@ -77,11 +77,6 @@ def _transpose(emissions: Array, ungapped: Array) -> None:
                     ungapped[j, k, p] = emissions[p, k, j]
 
 
-@inline
-def moves_of(bank: Bank, p: int) -> Array:
-    return bank.moves[p][: bank.lengths[p] + 1]  # type: ignore[no-any-return]
-
-
 @routine
 def score(bank: Bank, p: int, sides: Array, codes: Array, summing: bool, trellis: Trellis) -> float:
     """The log-odds of a sequence under profile p, gaps and all."""
@@ -92,5 +87,12 @@ def score(bank: Bank, p: int, sides: Array, codes: Array, summing: bool, trellis
             for stream in range(STREAMS):
                 total += emissions[codes[t, stream], j]
             trellis.match[t, j] = total / SCALE
-    moves = moves_of(bank, p)
+    moves = bank.moves[p][: bank.lengths[p] + 1]
     return bank.priors[p] + (forward(trellis, moves, sides) if summing else viterbi(trellis, moves, sides))  # type: ignore[no-any-return]
+
+
+@routine
+def align(bank: Bank, p: int, sides: Array, codes: Array, trellis: Trellis) -> int:
+    """Find the best path through profile p. Returns where it starts in `trellis.path`."""
+    score(bank, p, sides, codes, False, trellis)
+    return trace(trellis, bank.moves[p][: bank.lengths[p] + 1], sides)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trafficd.hmm.bank import HIGHEST, LOWEST, MAX_PROFILES, SCALE, Bank, moves_of, score
+from trafficd.hmm.bank import HIGHEST, LOWEST, MAX_PROFILES, SCALE, Bank, align, score
 from trafficd.hmm.search import DEAD, Cascade, Search, best_between, extend, shortlist, strike
 from trafficd.hmm.symbols import SILENT, STREAMS, Symbols
 from trafficd.hmm.trellis import DELETE, IMPOSSIBLE, INSERT, combine, trace
@@ -86,7 +86,7 @@ def _contenders(bank: Bank, search: Search, n: int, c: int, profiles: Array) -> 
         right += 1
     strike(search, n, bank.first[c], bank.first[c + 1])
     count = right
-    for p in shortlist(bank, search, n, RIVALS):
+    for p in search.survivors[: shortlist(bank, search, n, RIVALS)]:
         profiles[count] = p
         count += 1
     return right, count
@@ -94,10 +94,9 @@ def _contenders(bank: Bank, search: Search, n: int, c: int, profiles: Array) -> 
 
 @inline
 def _step(bank: Bank, search: Search, learner: Learner, n: int, p: int, gradient: float) -> None:
-    score(bank, p, search.sides[:n], search.codes[:n], False, search.trellis)
     bank.priors[p] += PRIOR_RATE * gradient
     t = 0
-    for step in trace(search.trellis, moves_of(bank, p), search.sides[:n]):
+    for step in search.trellis.path[align(bank, p, search.sides[:n], search.codes[:n], search.trellis) :]:
         j, state = step[0] - 1, step[1]
         for stream in range(STREAMS if state < INSERT else 0):
             k = search.codes[t, stream]

@@ -97,5 +97,5 @@ def operate(counts: Counts, longest: int) -> Counts | None:
     source = np.array(columns)
     # A column's transitions still hold only if the same column follows it.
     intact = (source != blank) & (np.append(source[1:], len(transitions)) == source + 1)
-    emissions = counts.emissions[source[1:] - 1] * (source[1:] != blank)[:, None]
+    emissions = counts.emissions[np.maximum(source[1:] - 1, 0)] * (source[1:] != blank)[:, None]
     return Counts(transitions[source] * intact[:, None, None], emissions)

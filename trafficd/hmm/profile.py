@@ -86,7 +86,7 @@ def _expect(
             backward(trellis.match, rest, moves, sides)
             _count_all_paths(trellis, rest, moves, sides, codes, score, weights[i], counts)
         else:
-            _count_path(trace(trellis, moves, sides), codes, weights[i], counts)
+            _count_path(trellis.path[trace(trellis, moves, sides) :], codes, weights[i], counts)
     return total
 
 

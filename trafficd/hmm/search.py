@@ -118,8 +118,8 @@ def strike(search: Search, n: int, start: int, stop: int) -> None:
 
 
 @routine
-def shortlist(bank: Bank, search: Search, n: int, cascade: Cascade) -> Array:
-    """The survivors of the prefilter, best first. The beam hangs from the best profile of a real class."""
+def shortlist(bank: Bank, search: Search, n: int, cascade: Cascade) -> int:
+    """List the prefilter's survivors and return how many. The beam hangs from the best profile of a real class."""
     none = len(bank.first) - 2
     for c in range(none + 1):
         search.taken[c] = 0
@@ -139,7 +139,7 @@ def shortlist(bank: Bank, search: Search, n: int, cascade: Cascade) -> Array:
             strike(search, n, bank.first[c], bank.first[c + 1])
         else:
             strike(search, n, p, p + 1)
-    return search.survivors[:count]  # type: ignore[no-any-return]
+    return count
 
 
 @routine

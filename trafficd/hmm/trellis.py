@@ -92,8 +92,8 @@ def state_of(kind: int, side: int) -> int:
 
 
 @routine
-def trace(trellis: Trellis, moves: Array, sides: Array) -> Array:
-    """The best path, after `viterbi`."""
+def trace(trellis: Trellis, moves: Array, sides: Array) -> int:
+    """After `viterbi`, write the best path at the end of `trellis.path`. Returns where it starts."""
     cells, path, t = trellis.cells, trellis.path, len(sides)
     j, kind = 0, I
     for column in range(len(moves)):
@@ -112,7 +112,7 @@ def trace(trellis: Trellis, moves: Array, sides: Array) -> Array:
             score = cells[t, j, source] + moves[j, state_of(source, side_before(sides, t)), state]
             if score > best:
                 best, kind = score, source
-    return path[at:]  # type: ignore[no-any-return]
+    return at
 
 
 @inline

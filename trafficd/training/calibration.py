@@ -71,7 +71,8 @@ def fit_weights(banks: list[Bank], held: list[HeldOut], in_use: Array) -> Array:
 def _ungapped_parts(bank: Bank, symbols: Symbols) -> Array:
     """[stream or transitions, sequence, profile], at weight one."""
     profiles, codewords, _ = bank.emissions.shape
-    steps = codewords + 2 * np.where(symbols.positions > 0, np.roll(symbols.sides, 1), 0) + symbols.sides
+    sides = symbols.sides.astype(int)
+    steps = codewords + 2 * np.where(symbols.positions > 0, np.roll(sides, 1), 0) + sides
     parts = np.zeros((STREAMS + 1, len(symbols.lengths), bank.ungapped.shape[2]), np.float32)
     for part, codes in zip(parts, [*symbols.codes.T, steps], strict=True):
         add_ungapped(part, bank.ungapped, codes.astype(int), symbols.bounds)
