@@ -1,9 +1,9 @@
 """Integers out of bytes, and hashes out of integers. Everything is an int64, which wraps."""
 
+import numpy as np
+
 from trafficd.jit import inline, parser
 from trafficd.records import Array
-
-import numpy as np
 
 LOW_32 = 0xFFFFFFFF
 

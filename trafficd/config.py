@@ -73,10 +73,18 @@ class Config(Section, frozen=True):
 PATHS = ("model", "eve")
 
 
-def load(path: Path | None) -> Config:
-    """The defaults, changed by the file if there is one. Paths in it start from its folder."""
-    if path is None:
-        return Config()
+def load(file: Path | None, **flags: object) -> Config:
+    """The defaults, changed by the file if there is one, and then by the flags that were given."""
+    given = {key: str(value) if isinstance(value, Path) else value for key, value in flags.items() if value}
+    return msgspec.structs.replace(_read(file) if file else Config(), **given)
+
+
+def path(setting: str | None) -> Path | None:
+    return Path(setting) if setting else None
+
+
+def _read(path: Path) -> Config:
+    """Paths in the file start from its folder."""
     try:
         config = msgspec.convert(_parse(path), Config, strict=False)
     except msgspec.ValidationError as error:

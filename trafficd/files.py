@@ -79,3 +79,9 @@ def drafting(path: Path) -> Iterator[Draft]:
         draft.publish()
     finally:
         draft.close()
+
+
+def require_writable(path: Path) -> None:
+    """Fail now, and not after the long work whose result is to go there."""
+    if path.is_dir() or not path.exists() or path.is_file():
+        Draft(path).close()

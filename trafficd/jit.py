@@ -17,8 +17,9 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
+from llvmlite import ir
 from numba.core.caching import FunctionCache
-from numba.extending import register_jitable
+from numba.extending import intrinsic, overload, register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -68,6 +69,29 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):
             super().save_overload(signature, compiled)
+
+
+@intrinsic
+def _prefetch(_: Any, array: Any, offset: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        start = builder.bitcast(context.make_array(array)(context, builder, arguments[0]).data, pointer)
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], ir.FunctionType(ir.VoidType(), [pointer, word, word, word]))
+        builder.call(hint, [builder.gep(start, [arguments[1]]), word(0), word(3), word(1)])  # to read, keep, data
+
+    return numba.void(array, numba.int64), emit
+
+
+def prefetch(array: Any, byte: int) -> None:
+    """Start fetching that byte of an array into the cache. Any offset is safe."""
+
+
+@overload(prefetch, jit_options=_OPTIONS | {"forceinline": True})
+def _compiled_prefetch(array: Any, byte: Any) -> Any:
+    def implementation(array: Any, byte: Any) -> None:
+        _prefetch(array, byte)
+
+    return implementation
 
 
 def _kernel(function: F, checked: bool) -> F:

@@ -1,6 +1,7 @@
 """The rows that pass between the stages, and the names of their values. Times are in nanoseconds."""
 
 from enum import IntEnum
+from ipaddress import IPv4Address, IPv6Address
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ Row: TypeAlias = Any  # one element of a structured array
 SECOND = 1_000_000_000
 
 ICMP, TCP, UDP, ICMPV6 = 1, 6, 17, 58
+PROTOCOLS = {ICMP: "ICMP", TCP: "TCP", UDP: "UDP", ICMPV6: "IPv6-ICMP"}
 FIN, SYN, RST, PSH, ACK, URG = 1, 2, 4, 8, 16, 32
 CLIENT, SERVER = 0, 1
 ONE_WAY = 256  # added to the code of an ICMP message that has no counterpart, to make its destination "port"
@@ -196,3 +198,19 @@ class Sequences(NamedTuple):
 class Flows(NamedTuple):
     rows: Array
     sequences: Sequences
+
+
+def witnessed(rows: Array) -> Array:
+    """For each flow, what the sensor missed of it: `MID_STREAM`, `ONE_WAY` or `NONE`."""
+    handshake = (rows["flags"][:, CLIENT] | rows["flags"][:, SERVER]) & SYN
+    both_ways = rows["heard"][:, CLIENT] & rows["heard"][:, SERVER]
+    return np.where(handshake, np.where(both_ways, Reason.NONE, Reason.ONE_WAY), Reason.MID_STREAM)
+
+
+def addresses(rows: Array, side: int) -> list[int]:
+    highs, lows = (rows[word][:, side].astype(np.uint64).tolist() for word in ("high", "low"))
+    return [high << 64 | low for high, low in zip(highs, lows, strict=True)]
+
+
+def address(version: int, high: int, low: int) -> IPv4Address | IPv6Address:
+    return IPv4Address(int(low)) if version == 4 else IPv6Address(int(high) % 2**64 << 64 | int(low) % 2**64)

@@ -22,8 +22,9 @@ class FormatError(Exception):
     """What is wrong with a capture; the reader adds which file it is."""
 
 
-def unsupported(link: int) -> FormatError:
-    return FormatError(f"link type {link} is not supported; if it carries IP, rewrap it with `editcap -T`")
+class Unsupported(FormatError):
+    def __init__(self, link: int) -> None:
+        super().__init__(f"link type {link} is not supported; if it carries IP, rewrap it with `editcap -T`")
 
 
 class Pcap:
@@ -36,7 +37,7 @@ class Pcap:
             return 0, self._read_header(data)
         count, used, damaged = _index(data, frames, *self._layout)
         if damaged and not count:
-            raise FormatError("damaged: a packet has an impossible length; `editcap` can save the packets before it")
+            raise FormatError("damaged: a packet has an impossible length")
         return count, used
 
     def finish(self) -> None:
@@ -52,7 +53,7 @@ class Pcap:
             raise FormatError(f"damaged: there is no pcap version {major}")
         link &= 0xFFFF  # the rest tells of checksum trailers
         if link not in LINKS:
-            raise unsupported(link)
+            raise Unsupported(link)
         self._layout = (order == ">", *VARIANTS[magic], link, min(max(snap, USUAL_MAX_FRAME), MAX_FRAME))
         return FILE_HEADER
 

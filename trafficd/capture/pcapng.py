@@ -8,7 +8,7 @@ import numpy as np
 from trafficd.bits import u16, u32
 from trafficd.capture.interfaces import MAX_INTERFACES, Interfaces
 from trafficd.capture.layers import LINKS
-from trafficd.capture.pcap import FormatError, unsupported
+from trafficd.capture.pcap import FormatError, Unsupported
 from trafficd.jit import parser, parser_kernel
 from trafficd.records import SECOND, Array, Row, row
 
@@ -56,7 +56,7 @@ class Pcapng:
             raise FormatError("damaged: it ends inside its header")
         self._end_section()
         if self._links and self._links.isdisjoint(LINKS):
-            raise unsupported(min(self._links))
+            raise Unsupported(min(self._links))
 
     def _end_section(self) -> None:
         sources = self._sources[: self._described]
@@ -95,7 +95,7 @@ class Pcapng:
 
 
 def _damaged() -> FormatError:
-    return FormatError("damaged: a block contradicts itself; `editcap` can save the packets before it")
+    return FormatError("damaged: a block contradicts itself")
 
 
 def _body(data: Array, order: str, least: int) -> bytes:

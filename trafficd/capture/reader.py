@@ -4,8 +4,9 @@ import io
 import logging
 import re
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from isal import igzip, isal_zlib
 
 from trafficd.capture import pcap, pcapng
 from trafficd.capture.interfaces import Interfaces
-from trafficd.capture.pcap import FormatError
+from trafficd.capture.pcap import FormatError, Unsupported
 from trafficd.files import STANDARD_STREAM, InputError
 from trafficd.records import FRAME, Batch
 
@@ -26,23 +27,45 @@ CAPTURE_NAME = re.compile(r"\.(pcap|pcapng|cap)\d*(\.gz)?$", re.IGNORECASE)
 CORRUPT_GZIP = (igzip.BadGzipFile, isal_zlib.error)
 
 
-def read(
-    path: Path, interfaces: Interfaces, progress: Callable[[int], None] | None = None, chunk: int = CHUNK
-) -> Generator[Batch]:
-    """The capture's frames, as soon as they arrive. `progress` hears of each stretch of the file read."""
-    try:
-        with ExitStack() as stack:
-            file, stream = _open(path, stack)
-            position = 0
-            for batch in _batches(path, stream, interfaces, chunk):
-                yield batch
-                if progress and file.seekable():
-                    progress(file.tell() - position)
-                    position = file.tell()
-    except FormatError as error:
-        raise InputError(path, error) from error
-    except CORRUPT_GZIP as error:
-        raise InputError(path, f"damaged gzip data ({error})") from error
+class CutShort(Exception):
+    pass
+
+
+@dataclass
+class Reader:
+    """Reads captures. Of one that is damaged part of the way through, the packets before the damage are used.
+
+    Such a partial result must not replace a whole one, so it is an error instead if any of `outputs` exists.
+    """
+
+    outputs: Sequence[Path | None] = ()
+    progress: Callable[[int], None] = lambda _: None  # hears of each stretch of bytes read
+    interfaces: Interfaces = field(default_factory=Interfaces)
+
+    def __post_init__(self) -> None:
+        self._precious = [path for path in self.outputs if path and path.is_file() and path.stat().st_size]
+
+    def read(self, path: Path) -> Iterator[Batch]:
+        packets = position = 0
+        try:
+            with ExitStack() as stack:
+                file, stream = _open(path, stack)
+                for batch in _batches(stream, self.interfaces, CHUNK):
+                    packets += len(batch.frames)
+                    yield batch
+                    if file.seekable():
+                        self.progress(file.tell() - position)
+                        position = file.tell()
+        except CutShort:
+            log.warning("%s: cut short in its last packet; the %d whole ones were used", path, packets)
+        except (FormatError, *CORRUPT_GZIP) as error:
+            cause = str(error) if isinstance(error, FormatError) else f"damaged gzip data ({error})"
+            if not packets or isinstance(error, Unsupported):
+                raise InputError(path, cause) from error
+            if self._precious:
+                remedy = f"remove {self._precious[0]} to replace it with a partial result"
+                raise InputError(path, f"{cause} after packet {packets}; {remedy}") from error
+            log.warning("%s: %s; only the %d packets before that were used", path, cause, packets)
 
 
 def _open(path: Path, stack: ExitStack) -> tuple[io.BufferedReader, io.BufferedIOBase]:
@@ -64,7 +87,7 @@ def _format(magic: bytes, interfaces: Interfaces) -> pcap.Pcap | pcapng.Pcapng:
     raise FormatError("not a pcap or pcapng capture; convert another tool's format with `editcap -F pcapng`")
 
 
-def _batches(path: Path, stream: io.BufferedIOBase, interfaces: Interfaces, chunk: int) -> Iterator[Batch]:
+def _batches(stream: io.BufferedIOBase, interfaces: Interfaces, chunk: int) -> Iterator[Batch]:
     try:
         magic = stream.read(4)
     except EOFError:
@@ -91,7 +114,7 @@ def _batches(path: Path, stream: io.BufferedIOBase, interfaces: Interfaces, chun
         buffer[:held] = data
     form.finish()
     if held or cut:
-        log.warning("%s: cut short in its last packet; the whole ones were used", path)
+        raise CutShort
 
 
 def is_capture(path: Path) -> bool:
@@ -128,10 +151,8 @@ def start_time(path: Path) -> int:
     """When a capture begins: the median of its first three packets, since one may be a stray."""
     if not path.is_file():  # a pipe can be read only once
         return 0
-    log.disabled = True  # the real reading will warn
-    try:
-        with closing(read(path, Interfaces(), chunk=1 << 13)) as batches:
-            batch = next(batches, None)
-            return int(np.sort(times := batch.frames["time"][:3])[(len(times) - 1) // 2]) if batch else 0
-    finally:
-        log.disabled = False
+    with suppress(CutShort, FormatError, *CORRUPT_GZIP), ExitStack() as stack:  # the real reading reports these
+        for batch in _batches(_open(path, stack)[1], Interfaces(), 1 << 14):
+            times = np.sort(batch.frames["time"][:3])
+            return int(times[(len(times) - 1) // 2])
+    return 0

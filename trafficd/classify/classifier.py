@@ -12,11 +12,7 @@ from trafficd.hmm.bank import Bank
 from trafficd.hmm.search import Cascade, Search, clearly_ahead, extend, rank, shortlist
 from trafficd.jit import inline, kernel
 from trafficd.records import (
-    CLIENT,
     NO_CLASS,
-    SERVER,
-    SYN,
-    TCP,
     UNKNOWN,
     VERDICT,
     Array,
@@ -24,9 +20,11 @@ from trafficd.records import (
     Reason,
     Row,
     Sequences,
+    witnessed,
 )
 
 PAUSE = 1.0  # seconds without data after which the open burst is scored as it stands
+WINNER_ONLY = Cascade(most=1)
 STRIDE = 1 << 12
 
 
@@ -77,10 +75,8 @@ class Classifier:
     def label(self, flows: Flows) -> Array:
         """As `classify`, but no flow is labelled whose start or other direction the sensor missed."""
         verdicts, rows = self.classify(flows.sequences), flows.rows
-        reason, sent_data = verdicts["reason"], rows["count"] > 0
-        reason[sent_data & ~rows["heard"].all(axis=1)] = Reason.ONE_WAY
-        reason[sent_data & ((rows["flags"][:, CLIENT] | rows["flags"][:, SERVER]) & SYN == 0)] = Reason.MID_STREAM
-        reason[rows["proto"] != TCP] = Reason.NONE
+        missed = witnessed(rows) * (rows["count"] > 0)
+        verdicts["reason"] = np.where(missed, missed, verdicts["reason"])
         return verdicts
 
     def names(self, verdicts: Array) -> Array:
@@ -120,8 +116,8 @@ def _decide(judge: Judge, steps: Array, verdict: Row) -> None:
         if verdict.settled or n == len(search.sides):
             break
 
-    n = verdict.symbols
-    profiles = judge.everyone if judge.exhaustive else search.survivors[: shortlist(bank, search, n, judge.cascade)]
+    n, cascade = np.int64(verdict.symbols), WINNER_ONLY if verdict.settled else judge.cascade
+    profiles = judge.everyone if judge.exhaustive else search.survivors[: shortlist(bank, search, n, cascade)]
     rank(bank, search, n, profiles, judge.summing)
     verdict.best = weigh(search.scores, n, judge.evidence)
     verdict.confidence = confidence(judge.evidence, judge.coefficients[verdict.best])

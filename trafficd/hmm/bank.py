@@ -8,7 +8,7 @@ import numpy as np
 from trafficd.hmm.profile import Profile
 from trafficd.hmm.symbols import STREAMS
 from trafficd.hmm.trellis import DELETE, INSERT, Trellis, forward, trace, viterbi
-from trafficd.jit import inline, kernel, routine
+from trafficd.jit import inline, kernel, prefetch, routine
 from trafficd.records import Array
 
 SCALE = 16  # a byte counts sixteenths of a nat
@@ -77,7 +77,16 @@ def _transpose(emissions: Array, ungapped: Array) -> None:
                     ungapped[j, k, p] = emissions[p, k, j]
 
 
-@routine
+@inline
+def fetch(bank: Bank, p: int, codes: Array) -> None:
+    """Scoring waits mostly on memory, so ask early for what it will read."""
+    _, codewords, columns = bank.emissions.shape
+    for t in range(len(codes)):
+        for stream in range(STREAMS):
+            prefetch(bank.emissions, (p * codewords + codes[t, stream]) * columns)
+
+
+@inline
 def score(bank: Bank, p: int, sides: Array, codes: Array, summing: bool, trellis: Trellis) -> float:
     """The log-odds of a sequence under profile p, gaps and all."""
     emissions = bank.emissions[p]

@@ -13,7 +13,7 @@ import numpy as np
 from trafficd.hmm.bank import HIGHEST, LOWEST, MAX_PROFILES, SCALE, Bank, align, score
 from trafficd.hmm.search import DEAD, Cascade, Search, best_between, extend, shortlist, strike
 from trafficd.hmm.symbols import SILENT, STREAMS, Symbols
-from trafficd.hmm.trellis import DELETE, IMPOSSIBLE, INSERT, combine, trace
+from trafficd.hmm.trellis import DELETE, IMPOSSIBLE, INSERT, combine
 from trafficd.jit import inline, kernel
 from trafficd.records import Array
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trafficd.hmm.bank import BLOCK, MAX_PROFILES, SCALE, Bank, score
+from trafficd.hmm.bank import BLOCK, MAX_PROFILES, SCALE, Bank, fetch, score
 from trafficd.hmm.symbols import STREAMS
 from trafficd.hmm.trellis import IMPOSSIBLE, Trellis, combine
-from trafficd.jit import inline, routine
+from trafficd.jit import inline
 from trafficd.records import Array
 
 NAT = SCALE * MAX_PROFILES  # in a key
@@ -66,7 +66,7 @@ def _highest(keys: Array) -> int:
     return best  # type: ignore[return-value]
 
 
-@routine
+@inline
 def extend(bank: Bank, search: Search, t: int, drop: float) -> None:
     """Add symbol t to the ungapped scores of the blocks that still have a chance."""
     table, codes = bank.ungapped[t], search.codes[t]
@@ -85,7 +85,7 @@ def extend(bank: Bank, search: Search, t: int, drop: float) -> None:
         search.peaks[t + 1, block] = peak
 
 
-@routine
+@inline
 def best_between(search: Search, n: int, start: int, stop: int) -> int:
     """The best key after n symbols among live profiles `start:stop`."""
     best = DEAD
@@ -107,7 +107,7 @@ def clearly_ahead(bank: Bank, search: Search, n: int, lead: float) -> bool:
     return top - max(before, after) >= lead * NAT
 
 
-@routine
+@inline
 def strike(search: Search, n: int, start: int, stop: int) -> None:
     """Take profiles out of the running."""
     for p in range(start, stop):
@@ -117,7 +117,7 @@ def strike(search: Search, n: int, start: int, stop: int) -> None:
             search.peaks[n, block] = _highest(search.keys[n][block * BLOCK : (block + 1) * BLOCK])
 
 
-@routine
+@inline
 def shortlist(bank: Bank, search: Search, n: int, cascade: Cascade) -> int:
     """List the prefilter's survivors and return how many. The beam hangs from the best profile of a real class."""
     none = len(bank.first) - 2
@@ -142,12 +142,14 @@ def shortlist(bank: Bank, search: Search, n: int, cascade: Cascade) -> int:
     return count
 
 
-@routine
+@inline
 def rank(bank: Bank, search: Search, n: int, profiles: Array, summing: bool) -> None:
     """Fill `search.scores` from the gapped scores of some profiles on the first n symbols."""
     for c in range(len(search.scores)):
         search.scores[c] = IMPOSSIBLE
     search.scores[-1] = 0.0
-    for p in profiles:
+    for i, p in enumerate(profiles):
+        for ahead in profiles[i + 1 if i else 0 : i + 2]:
+            fetch(bank, ahead, search.codes[:n])
         gapped = score(bank, p, search.sides[:n], search.codes[:n], summing, search.trellis)
         search.scores[bank.classes[p]] = combine(search.scores[bank.classes[p]], gapped, True)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trafficd.records import Array, Sequences
+from trafficd.records import STEP, Array, Sequences
 
 
 class Example(NamedTuple):
@@ -26,11 +26,18 @@ class Examples:
         listed = list(examples)
         numbers: dict[str, int] = {}
         groups = np.array([numbers.setdefault(example.group, len(numbers)) for example in listed], int)
-        labels = np.array([example.label for example in listed], str)
+        spellings: dict[str, str] = {}  # letter case alone never tells classes apart
+        labels = np.array([spellings.setdefault(example.label.casefold(), example.label) for example in listed], str)
         return Examples(labels, groups, Sequences.of([example.steps for example in listed]))
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def __add__(self, other: "Examples") -> "Examples":
+        groups = np.append(self.groups, other.groups + self.groups.max() + 1)
+        (steps, bounds), (more, further) = self.sequences, other.sequences
+        sequences = Sequences(np.concatenate((steps, more), dtype=STEP), np.append(bounds, further[1:] + bounds[-1]))
+        return Examples(np.append(self.labels, other.labels), groups, sequences)
 
     def take(self, chosen: Array) -> "Examples":
         return Examples(self.labels[chosen], self.groups[chosen], self.sequences.take(chosen))

@@ -1,8 +1,6 @@
 """Flow files: JSON Lines of label, group, sizes and gaps, plain or gzipped."""
 
 import gzip
-import io
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
@@ -16,9 +14,9 @@ from trafficd.classify.model import MAX_NAME
 from trafficd.config import MAX_PACKET_CAP
 from trafficd.files import InputError, drafting
 from trafficd.records import STEP, Array
+from trafficd.text import lines
 from trafficd.training.examples import Example
 from trafficd.training.labels import canonical
-from trafficd.text import lines
 
 VERSION = 1
 

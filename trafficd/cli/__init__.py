@@ -1,0 +1,147 @@
+"""The `trafficd` command. Each subcommand imports its work only when it runs, so that help is instant."""
+
+import logging
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from trafficd.files import InputError
+
+FILE = click.Path(path_type=Path, allow_dash=True, readable=False)
+
+captures = click.argument("captures", nargs=-1, required=True, type=FILE, metavar="CAPTURE...")
+inputs = click.argument("inputs", nargs=-1, required=True, type=FILE, metavar="INPUT...")
+config = click.option("--config", type=FILE, metavar="FILE", help="Settings in YAML; only the keys that change.")
+model = click.option("--model", type=FILE, metavar="FILE", help="A model from `train`, instead of the shipped one.")
+labels = click.option("--labels", type=FILE, metavar="FILE", help="CSV, Zeek conn.log or Suricata EVE.")
+eve = click.option("--eve", type=FILE, metavar="PATH|-", help="Write EVE records here; - is standard output.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
+
+
+def output(what: str) -> Any:
+    return click.option("--output", "-o", required=True, type=FILE, metavar="FILE", help=f"Where to write {what}.")
+
+
+def example(*commands: str) -> str:
+    return "\b\nExamples:\n" + "\n".join(f"  {command}" for command in commands)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="trafficd", prog_name="trafficd")
+def trafficd() -> None:
+    """Name the protocol of each TCP connection from packet sizes and timing alone."""
+
+
+@trafficd.command(epilog=example("trafficd replay day.pcap --eve eve.json", "tcpdump -U -w - | trafficd replay - --eve -"))
+@captures
+@config
+@model
+@eve
+def replay(**options: Any) -> None:
+    """Label the flows in captures.
+
+    Files and folders are read as one sensor's stream, in time order; - reads a pipe.
+    """
+    from trafficd.cli.replay import replay
+
+    replay(**options)
+
+
+@trafficd.command(epilog=example("trafficd explain day.pcap --flow 1234567890123"))
+@click.argument("capture", type=FILE)
+@click.option("--flow", type=int, metavar="ID", help="A flow_id from replay's records. Default: the first connection.")
+@config
+@model
+def explain(**options: Any) -> None:
+    """Show why one flow got its label."""
+    from trafficd.cli.explain import explain
+
+    explain(**options)
+
+
+@trafficd.command(epilog=example("trafficd label captures/ --output labels.csv"))
+@captures
+@output("the labels, as CSV")
+def label(**options: Any) -> None:
+    """Label connections with tshark's dissectors, for training."""
+    from trafficd.cli.learning import label
+
+    label(**options)
+
+
+@trafficd.command(epilog=example("trafficd export captures/ --labels conn.log --output flows.jsonl.gz"))
+@captures
+@labels
+@output("the flows: .jsonl or .jsonl.gz")
+@config
+def export(**options: Any) -> None:
+    """Write connections' sizes and gaps as a flow file.
+
+    Without --labels, a capture's folder name is its label.
+    """
+    from trafficd.cli.learning import export
+
+    export(**options)
+
+
+@trafficd.command(epilog=example("trafficd train by-protocol/ --output model.npz", "trafficd train day.pcap --labels conn.log --output model.npz"))
+@inputs
+@labels
+@output("the model")
+@config
+def train(**options: Any) -> None:
+    """Train a model on captures or flow files.
+
+    Without --labels, a capture's folder name is its label. The label `other` marks what should come out unknown.
+    """
+    from trafficd.cli.learning import train
+
+    train(**options)
+
+
+@trafficd.command(epilog=example("trafficd evaluate test.jsonl.gz --model model.npz", "trafficd evaluate by-protocol/ --folds 5"))
+@inputs
+@labels
+@model
+@click.option("--folds", type=click.IntRange(2, 100), metavar="K", help="Cross-validate, keeping each capture whole.")
+@as_json
+@config
+def evaluate(**options: Any) -> None:
+    """Score a model, or cross-validate, on labelled flows."""
+    if options["model"] and options["folds"]:
+        raise click.UsageError("--model scores a trained model and --folds trains new ones; give only one")
+    from trafficd.cli.learning import evaluate
+
+    evaluate(**options)
+
+
+def printable(text: object) -> str:
+    """Users' text with its control characters spelled out, so that it cannot forge a line or steer a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level = "warning: " if record.levelno == logging.WARNING else ""
+        print(f"trafficd: {level}{printable(record.getMessage())}", file=sys.stderr, flush=True)
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads only spin on matrices as small as ours
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that drafts are removed
+    log = logging.getLogger("trafficd")
+    log.setLevel(logging.INFO)
+    log.addHandler(_Stderr())
+    try:
+        trafficd(prog_name="trafficd")
+    except InputError as error:
+        log.error("%s", error)
+    except OSError as error:
+        log.error("%s%s", f"{error.filename}: " if error.filename else "", error.strerror or error)
+    except MemoryError:
+        log.error("out of memory; lower `flows.capacity` or `training.max_profiles`")
+    sys.exit(1)

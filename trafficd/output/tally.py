@@ -1,0 +1,51 @@
+"""Running totals of finished flows, for the summary, the stats records and the metrics."""
+
+import numpy as np
+
+from trafficd.jit import kernel
+from trafficd.records import CLIENT, SERVER, TCP, UDP, UNKNOWN, Array, Ending, Reason, row, spelled
+
+TOTAL = row(flows="i8", packets="i8", bytes="i8")
+
+
+class Tally:
+    """One row for UDP, one for ICMP, one for each reason to be unknown, and one for each class."""
+
+    def __init__(self, classes: list[str]) -> None:
+        self._classes = classes
+        self._totals = np.zeros(2 + len(Reason) + len(classes), TOTAL)
+
+    def add(self, rows: Array, verdicts: Array) -> None:
+        _add(self._totals, rows, verdicts)
+
+    @property
+    def labels(self) -> dict[str, Array]:
+        """TCP flows by label, `unknown` among them."""
+        totals = self._totals.view(np.int64).reshape(-1, 3)
+        named = dict(zip(self._classes, totals[2 + len(Reason) :], strict=True))
+        return named | {UNKNOWN: totals[2 : 2 + len(Reason)].sum(axis=0)}
+
+    @property
+    def transports(self) -> dict[str, Array]:
+        totals = self._totals.view(np.int64).reshape(-1, 3)
+        return {"tcp": totals[2:].sum(axis=0), "udp": totals[0], "icmp": totals[1]}
+
+    @property
+    def unknowns(self) -> dict[str, int]:
+        return {spelled(reason): int(self._totals[2 + reason].flows) for reason in Reason if reason}
+
+
+REASONS = len(Reason)
+
+
+@kernel
+def _add(totals: Array, rows: Array, verdicts: Array) -> None:
+    for i in range(len(rows)):
+        flow, verdict = rows[i], verdicts[i]
+        if flow.proto == TCP:
+            total = totals[2 + verdict.reason if verdict.reason else 2 + REASONS + verdict.best]
+        else:
+            total = totals[0 if flow.proto == UDP else 1]
+        total.flows += flow.ending != Ending.ACTIVE
+        total.packets += flow.packets[CLIENT] + flow.packets[SERVER]
+        total.bytes += flow.bytes[CLIENT] + flow.bytes[SERVER]
