@@ -91,11 +91,9 @@ def score(bank: Bank, p: int, sides: Array, codes: Array, summing: bool, trellis
     """The log-odds of a sequence under profile p, gaps and all."""
     emissions = bank.emissions[p]
     for t in range(len(sides)):
+        a, b, c, d = emissions[codes[t, 0]], emissions[codes[t, 1]], emissions[codes[t, 2]], emissions[codes[t, 3]]
         for j in range(bank.lengths[p]):
-            total = 0
-            for stream in range(STREAMS):
-                total += emissions[codes[t, stream], j]
-            trellis.match[t, j] = total / SCALE
+            trellis.match[t, j] = (a[j] + b[j] + c[j] + d[j]) / SCALE
     moves = bank.moves[p][: bank.lengths[p] + 1]
     return bank.priors[p] + (forward(trellis, moves, sides) if summing else viterbi(trellis, moves, sides))  # type: ignore[no-any-return]
 

@@ -44,7 +44,7 @@ def combine(a: float, b: float, summing: bool) -> float:
 
 
 @inline
-def _leave(cell: Array, moves: Array, side: int, state: int, summing: bool) -> float:
+def _leave(cell: tuple[float, float, float], moves: Array, side: int, state: int, summing: bool) -> float:
     """Every way out of a cell into `state`."""
     emitted = combine(cell[M] + moves[side, state], cell[I] + moves[INSERT, state], summing)
     return combine(emitted, cell[D] + moves[DELETE, state], summing)
@@ -63,13 +63,15 @@ def fill(trellis: Trellis, moves: Array, sides: Array, summing: bool) -> float:
         cells[0, j, M] = cells[0, j, I] = IMPOSSIBLE
         cells[0, j, D] = cells[0, j - 1, D] + moves[j - 1, DELETE, DELETE] if j else 0.0
     for t in range(len(sides)):
-        before, after, was, side = cells[t], cells[t + 1], side_before(sides, t), sides[t]
-        after[0, M] = after[0, D] = IMPOSSIBLE
-        for j in range(columns):
-            after[j, I] = _leave(before[j], moves[j], was, INSERT, summing)
-            after[j + 1, M] = _leave(before[j], moves[j], was, side, summing) + match[t, j]
-            after[j + 1, D] = _leave(after[j], moves[j], side, DELETE, summing)
-        after[columns, I] = _leave(before[columns], moves[columns], was, INSERT, summing)
+        was, side = side_before(sides, t) & 1, sides[t] & 1
+        matched = deleted = IMPOSSIBLE
+        for j in range(columns + 1):
+            before = cells[t, j, M], cells[t, j, I], cells[t, j, D]
+            after = matched, _leave(before, moves[j], was, INSERT, summing), deleted
+            if j < columns:
+                matched = _leave(before, moves[j], was, side, summing) + match[t, j]
+                deleted = _leave(after, moves[j], side, DELETE, summing)
+            cells[t + 1, j, M], cells[t + 1, j, I], cells[t + 1, j, D] = after
     score = IMPOSSIBLE
     for j in range(columns + 1):
         score = combine(score, combine(cells[len(sides), j, M], cells[len(sides), j, I], summing), summing)
