@@ -56,9 +56,17 @@ class Lab(random.Random):
             self.sh(f"mount -t overlay lab -o lowerdir=/{name},upperdir=.{name},workdir=.{name}-work /{name}")
         self.sh(f"hostname {self.host.split('.')[0]}; useradd -m -s /bin/bash {self.user}; mkdir -m 1777 tmp")
         self.sh(f"echo {self.user}:{self.password} | chpasswd -c SHA256")
-        self.write("/etc/hosts", f"127.0.0.1 localhost\n{SERVER} {self.host} {self.host.split('.')[0]}\n{CLIENT} pc.{self.domain}")
+        self.write(
+            "/etc/hosts",
+            f"127.0.0.1 localhost\n{SERVER} {self.host} {self.host.split('.')[0]}\n{CLIENT} pc.{self.domain}",
+        )
         self.write("/etc/resolv.conf", "nameserver 127.0.0.1")
-        kept = {"PATH": os.environ["PATH"] + ":/usr/sbin:/sbin", "HOME": str(HOME), "TMPDIR": f"{HOME}/tmp", "USER": "root"}
+        kept = {
+            "PATH": os.environ["PATH"] + ":/usr/sbin:/sbin",
+            "HOME": str(HOME),
+            "TMPDIR": f"{HOME}/tmp",
+            "USER": "root",
+        }
         os.environ.clear()
         os.environ.update(kept, TERM=self.choice(["xterm", "xterm-256color", "vt100", "linux"]), LANG="C.UTF-8")
 
@@ -128,12 +136,19 @@ class Lab(random.Random):
         issuer = ""
         for level in range(self.randint(1, 3), 0, -1):
             key = self.choice(["rsa:2048", "rsa:2048", "rsa:3072", "ec -pkeyopt ec_paramgen_curve:P-256"])
-            names = ",".join(f"DNS:{name}" for name in [self.host, *(f"{self.word()}.{self.domain}" for _ in range(self.size(1, 40)))])
+            names = ",".join(
+                f"DNS:{name}"
+                for name in [self.host, *(f"{self.word()}.{self.domain}" for _ in range(self.size(1, 40)))]
+            )
             subject = f"/O={self.words(1, 4)}/CN={self.host if level == 1 else self.words(2, 4)}"
             extra = f"-addext subjectAltName={names} -addext 'nsComment={self.words(1, 50)}'"
-            self.sh(f"openssl req -x509 -nodes -newkey {key} -keyout k{level} -out c{level} -subj '{subject}' {extra} {issuer}")
+            self.sh(
+                f"openssl req -x509 -nodes -newkey {key} -keyout k{level} -out c{level} -subj '{subject}' {extra} {issuer}"
+            )
             issuer = f"-CA c{level} -CAkey k{level}"
-        self.sh("cp k1 key.pem; cat c[1-3] > cert.pem; cat key.pem cert.pem > both.pem; cp cert.pem ca.pem; chmod 644 *.pem")
+        self.sh(
+            "cp k1 key.pem; cat c[1-3] > cert.pem; cat key.pem cert.pem > both.pem; cp cert.pem ca.pem; chmod 644 *.pem"
+        )
 
     # Programs
 
@@ -145,7 +160,11 @@ class Lab(random.Random):
         """Start a command or a function on the server host, and wait until it listens."""
         self.labels |= ports
         if isinstance(server, str):
-            subprocess.Popen(["nsenter", "--net=/run/netns/server", "bash", "-c", server], stdin=subprocess.PIPE, start_new_session=True)
+            subprocess.Popen(
+                ["nsenter", "--net=/run/netns/server", "bash", "-c", server],
+                stdin=subprocess.PIPE,
+                start_new_session=True,
+            )
         elif os.fork() == 0:
             ctypes.CDLL(None).setns(os.open("/run/netns/server", os.O_RDONLY), CLONE_NEWNET)
             try:
@@ -162,7 +181,12 @@ class Lab(random.Random):
 
     def run(self, command: str, typed: list[str] | None = None, seconds: float = 5, pause: float = 0.08) -> None:
         """Run a client, typing each piece of `typed` after a pause. It may fail, as real ones do."""
-        client = subprocess.Popen(["timeout", "-k1", str(seconds), "bash", "-c", command], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0)
+        client = subprocess.Popen(
+            ["timeout", "-k1", str(seconds), "bash", "-c", command],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            bufsize=0,
+        )
         try:
             for piece in typed or []:
                 time.sleep(pause)

@@ -27,7 +27,18 @@ def perform(name: str, take: str, capture: Path) -> None:
 def record(name: str, take: int, folder: Path) -> Path:
     capture = folder / f"{name}-{take}.pcap"
     with capture.with_suffix(".log").open("w") as log:
-        command = ["timeout", "-sKILL", "400", *UNSHARE, sys.executable, __file__, "--perform", name, str(take), capture]
+        command = [
+            "timeout",
+            "-sKILL",
+            "400",
+            *UNSHARE,
+            sys.executable,
+            __file__,
+            "--perform",
+            name,
+            str(take),
+            capture,
+        ]
         if subprocess.run(command, stdout=log, stderr=log, stdin=subprocess.DEVNULL).returncode:
             print(f"{name} failed; see {log.name}", file=sys.stderr)
     return capture

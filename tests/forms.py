@@ -59,7 +59,10 @@ LINKS = {
     "cisco hdlc": (104, lambda p: struct.pack(">BBH", 15, 0, ethertype(p)) + bytes(p)),
     "fddi": (10, lambda p: bytes(13) + bytes(snap(p))),
     "802.11": (105, lambda p: Dot11(type=2, FCfield=1, **MACS) / snap(p)),
-    "radiotap": (127, lambda p: RadioTap(present="TSFT+Flags") / Dot11(type=2, subtype=8, **MACS) / Dot11QoS() / snap(p)),
+    "radiotap": (
+        127,
+        lambda p: RadioTap(present="TSFT+Flags") / Dot11(type=2, subtype=8, **MACS) / Dot11QoS() / snap(p),
+    ),
 }
 
 TUNNELS = {
@@ -73,5 +76,11 @@ TUNNELS = {
     "vxlan": lambda p: outer() / UDP(sport=50000, dport=4789) / VXLAN(flags=8, vni=5) / ether() / p,
     "geneve": lambda p: outer() / UDP(sport=50000, dport=6081) / GENEVE(vni=5, proto=0x6558) / ether() / p,
     "gtp": lambda p: outer() / UDP(sport=2152, dport=2152) / GTP_U_Header(gtp_type=255) / p,
-    "gtp extended": lambda p: outer() / UDP(sport=2152, dport=2152) / GTP_U_Header(gtp_type=255, E=1, next_ex=0x85) / GTPPDUSessionContainer() / p,
+    "gtp extended": lambda p: (
+        outer()
+        / UDP(sport=2152, dport=2152)
+        / GTP_U_Header(gtp_type=255, E=1, next_ex=0x85)
+        / GTPPDUSessionContainer()
+        / p
+    ),
 }

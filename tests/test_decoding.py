@@ -6,7 +6,15 @@ import pytest
 from forms import LINKS, MACS, TUNNELS
 from scapy.layers.dot11 import Dot11
 from scapy.layers.inet import ICMP, IP, TCP, UDP, fragment
-from scapy.layers.inet6 import ICMPv6EchoReply, ICMPv6EchoRequest, IPv6, IPv6ExtHdrDestOpt, IPv6ExtHdrFragment, IPv6ExtHdrHopByHop, fragment6
+from scapy.layers.inet6 import (
+    ICMPv6EchoReply,
+    ICMPv6EchoRequest,
+    IPv6,
+    IPv6ExtHdrDestOpt,
+    IPv6ExtHdrFragment,
+    IPv6ExtHdrHopByHop,
+    fragment6,
+)
 from scapy.layers.l2 import ARP, Dot1Q
 from traffic import CLIENT, SERVER, SIZES, START, Frame, conversation, ether, framed, pcap, replay, sequences
 
@@ -18,7 +26,9 @@ BOTH = pytest.mark.parametrize("hosts", [{"client": CLIENT, "server": SERVER}, V
 
 def check(content, hosts, sizes=SIZES):
     result = replay(content)
-    assert [(f["src_ip"], f["src_port"], f["dest_ip"], f["dest_port"]) for f in result.flows] == [(hosts["client"], 51000, hosts["server"], 443)]
+    assert [(f["src_ip"], f["src_port"], f["dest_ip"], f["dest_port"]) for f in result.flows] == [
+        (hosts["client"], 51000, hosts["server"], 443)
+    ]
     assert (sequences(content), result.skipped) == ([sizes], {})
     return result.flows[0]
 
@@ -53,7 +63,10 @@ def test_a_datagram_on_a_tunnel_port_need_not_be_a_tunnel():
 def test_tenants_are_kept_apart_by_a_setting():
     content = pcap(framed([Dot1Q(vlan=tag) / packet for packet in conversation() for tag in (1, 2)]))
     assert len(replay(content).flows) == 1
-    assert [flow["vlan"] for flow in replay(content, config=Config(flows=FlowSettings(key_by_tag=True))).flows] == [[1], [2]]
+    assert [flow["vlan"] for flow in replay(content, config=Config(flows=FlowSettings(key_by_tag=True))).flows] == [
+        [1],
+        [2],
+    ]
 
 
 @pytest.mark.parametrize("snap", [54, 68])
@@ -77,7 +90,9 @@ def test_offload_leaves_no_length_and_no_checksum(hosts):
 
 
 def test_ipv6_extension_headers():
-    extended = [IPv6(src=p.src, dst=p.dst) / IPv6ExtHdrHopByHop() / IPv6ExtHdrDestOpt() / p[TCP] for p in conversation(**V6)]
+    extended = [
+        IPv6(src=p.src, dst=p.dst) / IPv6ExtHdrHopByHop() / IPv6ExtHdrDestOpt() / p[TCP] for p in conversation(**V6)
+    ]
     check(pcap(framed(extended)), V6)
 
 
@@ -90,9 +105,15 @@ def split(packet, identity):
 
 @BOTH
 @pytest.mark.parametrize("tunnel", [lambda p: p, TUNNELS["vxlan"]], ids=["plain", "tunnelled"])
-@pytest.mark.parametrize("order", [list, reversed, lambda pieces: [p for p in pieces for _ in range(2)]], ids=["in order", "reversed", "twice"])
+@pytest.mark.parametrize(
+    "order",
+    [list, reversed, lambda pieces: [p for p in pieces for _ in range(2)]],
+    ids=["in order", "reversed", "twice"],
+)
 def test_fragments(order, tunnel, hosts):
-    frames = framed([piece for i, packet in enumerate(conversation(**hosts)) for piece in order(split(tunnel(packet), i))])
+    frames = framed(
+        [piece for i, packet in enumerate(conversation(**hosts)) for piece in order(split(tunnel(packet), i))]
+    )
     counts = check(pcap(frames), hosts)["flow"]
     assert counts["bytes_toserver"] + counts["bytes_toclient"] == sum(len(frame.data) for frame in frames)
 
@@ -145,20 +166,34 @@ def test_addresses_and_community_ids_match_independent_code():
     for _ in range(300):
         if rng.random() < 0.5:
             src, dst = (":".join(rng.choice(["0", "0", "1", "abc", "ff02"]) for _ in range(8)) for _ in range(2))
-            under, icmp = IPv6(src=src, dst=dst), rng.choice([ICMPv6EchoRequest(), ICMPv6EchoReply(), ICMPv6EchoReply(type=1, code=4)])
+            under, icmp = (
+                IPv6(src=src, dst=dst),
+                rng.choice([ICMPv6EchoRequest(), ICMPv6EchoReply(), ICMPv6EchoReply(type=1, code=4)]),
+            )
         else:
             src, dst = (str(ipaddress.ip_address(rng.getrandbits(32))) for _ in range(2))
             under, icmp = IP(src=src, dst=dst), ICMP(type=rng.choice([0, 3, 8, 11]), code=rng.randrange(3))
         ports = {"sport": rng.randrange(30000, 65536), "dport": rng.randrange(1, 2000)}
         packets.append(under / rng.choice([TCP(**ports), UDP(**ports), icmp]))
     for packet, flow in zip(packets, replay(pcap(framed(packets))).flows, strict=True):
-        assert (flow["src_ip"], flow["dest_ip"]) == tuple(str(ipaddress.ip_address(a)) for a in (packet.src, packet.dst))
+        assert (flow["src_ip"], flow["dest_ip"]) == tuple(
+            str(ipaddress.ip_address(a)) for a in (packet.src, packet.dst)
+        )
         top = packet.payload
         proto = {TCP: 6, UDP: 17, ICMP: 1}.get(type(top), 58)
         ports = (top.sport, top.dport) if proto in (6, 17) else (top.type, top.code)
-        assert flow["community_id"] == communityid.CommunityID().calc(communityid.FlowTuple(proto, packet.src, packet.dst, *ports))
+        assert flow["community_id"] == communityid.CommunityID().calc(
+            communityid.FlowTuple(proto, packet.src, packet.dst, *ports)
+        )
 
 
 def test_a_ping_and_its_reply_are_one_flow():
-    (flow,) = replay(pcap(framed([ip() / ICMP(), IP(src=SERVER, dst=CLIENT) / ICMP(type=0)], lambda p: ether() / p))).flows
-    assert (flow["proto"], flow["icmp_type"], flow["flow"]["pkts_toclient"], "trafficd" in flow) == ("ICMP", 8, 1, False)
+    (flow,) = replay(
+        pcap(framed([ip() / ICMP(), IP(src=SERVER, dst=CLIENT) / ICMP(type=0)], lambda p: ether() / p))
+    ).flows
+    assert (flow["proto"], flow["icmp_type"], flow["flow"]["pkts_toclient"], "trafficd" in flow) == (
+        "ICMP",
+        8,
+        1,
+        False,
+    )

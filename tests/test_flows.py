@@ -57,7 +57,9 @@ def test_data_in_any_order_and_again(shuffled, again):
     assert sizes(PACKETS[:3] + shuffled + again + PACKETS[10:]) == [SIZES]
 
 
-@pytest.mark.parametrize("order", [(1, 0, 2, 3), (0, 0, 1, 0, 1, 2, 3), (0, 2, 1, 3), (2, 0, 1, 3), (0, 3, 1, 2), (1, 2, 3), (0, 2, 3)])
+@pytest.mark.parametrize(
+    "order", [(1, 0, 2, 3), (0, 0, 1, 0, 1, 2, 3), (0, 2, 1, 3), (2, 0, 1, 3), (0, 3, 1, 2), (1, 2, 3), (0, 2, 3)]
+)
 def test_handshakes_out_of_order_or_incomplete(order):
     packets = conversation(ports=(80, 51000))
     packets = [packets[i] for i in order] + packets[4:]
@@ -66,7 +68,9 @@ def test_handshakes_out_of_order_or_incomplete(order):
 
 
 def segment(offset, size, flags="A"):
-    return IP(src=CLIENT, dst=SERVER) / TCP(sport=51000, dport=443, flags=flags, seq=1001 + offset, ack=7001) / bytes(size)
+    return (
+        IP(src=CLIENT, dst=SERVER) / TCP(sport=51000, dport=443, flags=flags, seq=1001 + offset, ack=7001) / bytes(size)
+    )
 
 
 def test_overlaps_and_keep_alives_count_each_byte_once():
@@ -134,7 +138,9 @@ def test_timers_run_on_after_time_steps_back():
 
 
 def test_a_long_flow_is_reported_hourly():
-    reports = replay(pcap(framed(PACKETS[:3]) + framed(conversation([10, -10] * 15)[3:-3], start=START + 1, gap=300))).flows
+    reports = replay(
+        pcap(framed(PACKETS[:3]) + framed(conversation([10, -10] * 15)[3:-3], start=START + 1, gap=300))
+    ).flows
     assert [flow["flow"]["reason"] for flow in reports] == ["active", "active", "shutdown"]
     assert len({flow["flow_id"] for flow in reports}) == 1
 
@@ -156,4 +162,6 @@ def test_every_labelled_connection_of_the_public_captures_is_found(data):
     assert len(wanted) > 500
     for capture, connections in wanted.items():
         found = replay_files([data / "protocols" / capture]).flows
-        assert connections <= {(f["src_ip"], f["dest_ip"], f.get("src_port"), f.get("dest_port")) for f in found}, capture
+        assert connections <= {(f["src_ip"], f["dest_ip"], f.get("src_port"), f.get("dest_port")) for f in found}, (
+            capture
+        )

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from trafficd.hmm import fitting
-from trafficd.hmm.bank import SCALE, Bank, align, score
+from trafficd.hmm.bank import SCALE, Bank, Member, align, score
 from trafficd.hmm.profile import Counts, Profile
 from trafficd.hmm.search import Cascade, Search, extend, shortlist
 from trafficd.hmm.symbols import STREAMS, Alphabet, Symbols
@@ -68,7 +68,7 @@ def test_the_bank_scores_and_aligns_as_enumeration_does():
     scored, aligned = numba.njit(lambda *a: score(*a)), numba.njit(lambda *a: align(*a))
     for seed in range(25):
         profile, (sides, codes, _) = case(seed)
-        bank, trellis = Bank.of([[(1.0, profile)], []], 4), Trellis.of(4, 4)
+        bank, trellis = Bank.of([[Member(1.0, profile, np.ones(5))], []], 4), Trellis.of(4, 4)
         rounded = np.exp(bank.emissions[0].T[: len(profile)] / SCALE)
         np.testing.assert_allclose(np.log(rounded), np.log(profile.odds), atol=0.5 / SCALE)
         paths = {tuple(path): odds for path, odds in naive.paths(profile.transitions, rounded, sides, codes)}
@@ -82,7 +82,10 @@ def test_the_bank_scores_and_aligns_as_enumeration_does():
 def test_the_prefilter_ranks_profiles_by_their_ungapped_path():
     rng = np.random.default_rng(1)
     profiles = [random_profile(rng, rng.integers(1, 5)) for _ in range(70)]
-    bank, (sides, codes, _) = Bank.of([[(1.0, p) for p in profiles], []], 4), symbols_of([[1, 4, 2, 6]])
+    bank, (sides, codes, _) = (
+        Bank.of([[Member(1.0, p, np.ones(5)) for p in profiles], []], 4),
+        symbols_of([[1, 4, 2, 6]]),
+    )
     search, extended = Search.of(bank), numba.njit(lambda *a: extend(*a))
     search.sides[:], search.codes[:] = sides, codes
     for t in range(4):

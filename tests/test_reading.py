@@ -4,7 +4,21 @@ import struct
 
 import pytest
 from conftest import records, trafficd
-from traffic import SIZES, START, block, conversation, enhanced, framed, interface, pcap, pcapng, replay, replay_files, section, sequences
+from traffic import (
+    SIZES,
+    START,
+    block,
+    conversation,
+    enhanced,
+    framed,
+    interface,
+    pcap,
+    pcapng,
+    replay,
+    replay_files,
+    section,
+    sequences,
+)
 
 from trafficd.capture import reader
 from trafficd.files import InputError
@@ -49,7 +63,9 @@ def test_pcapng_conformance(data):
     assert {name: replay_files([data / "pcapng" / name]).stats["decoder"]["pkts"] for name in expected} == expected
 
 
-@pytest.mark.parametrize("content", [PLAIN[:-9], pcapng(FRAMES)[:-9], gzip.compress(PLAIN, 0)[:-20]], ids=["pcap", "pcapng", "gzip"])
+@pytest.mark.parametrize(
+    "content", [PLAIN[:-9], pcapng(FRAMES)[:-9], gzip.compress(PLAIN, 0)[:-20]], ids=["pcap", "pcapng", "gzip"]
+)
 def test_a_last_record_cut_short(content, caplog):
     assert replay(content).stats["decoder"]["pkts"] == len(FRAMES) - 1
     assert ["cut short" in record.message for record in caplog.records if record.levelname == "WARNING"] == [True]

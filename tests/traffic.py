@@ -11,10 +11,11 @@ from scapy.layers.inet import IP, TCP
 from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
 
+from trafficd.anomaly.baseline import Baseline
 from trafficd.capture.reader import Reader
 from trafficd.classify.model import Model
 from trafficd.config import Config
-from trafficd.pipeline import Pipeline
+from trafficd.pipeline import Outputs, Pipeline, Setup
 from trafficd.training.sources import Connections
 
 START = 1_800_000_000
@@ -109,13 +110,15 @@ class Result(NamedTuple):
         return {reason: count for reason, count in self.stats["trafficd"]["skipped"].items() if count}
 
 
-shipped_model = functools.cache(Model.load)
+shipped_model, shipped_baseline = functools.cache(Model.load), functools.cache(Baseline.load)
 
 
-def replay_files(paths, config=None, model=None):
+def replay_files(paths, config=None, model=None, baseline=None):
     written, reader = [], Reader()
-    pipeline = Pipeline(config or Config(), model or shipped_model(), reader.interfaces, lambda text: written.append(bytes(text)))
-    pipeline.run(batch for path in paths for batch in reader.read(path))
+    setup = Setup(config or Config(), model or shipped_model(), baseline or shipped_baseline())
+    pipeline = Pipeline(setup, reader.interfaces, Outputs(lambda text: written.append(bytes(text))))
+    pipeline.run(reader.stream(paths))
+    pipeline.write_stats()
     text = b"".join(written).decode()
     flows, (stats,) = records(text, "flow"), (record["stats"] for record in records(text, "stats"))
     in_flows = sum(flow["flow"]["pkts_toserver"] + flow["flow"]["pkts_toclient"] for flow in flows)

@@ -17,7 +17,20 @@ from trafficd.records import Array
 H = TypeVar("H")
 
 MAX_BYTES = 1 << 30  # unpacked
-DAMAGE = (zipfile.BadZipFile, zlib.error, TokenError, KeyError, ValueError, EOFError, RuntimeError, MemoryError, OSError, OverflowError, SyntaxError, TypeError)
+DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    TokenError,
+    KeyError,
+    ValueError,
+    EOFError,
+    RuntimeError,
+    MemoryError,
+    OSError,
+    OverflowError,
+    SyntaxError,
+    TypeError,
+)
 
 
 class _Stamp(msgspec.Struct):

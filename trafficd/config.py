@@ -1,5 +1,6 @@
 """Every setting, with its default and its range. `configs/trafficd.yaml` says what each one means."""
 
+import ipaddress
 import re
 from pathlib import Path
 from typing import Annotated, Literal
@@ -12,6 +13,19 @@ from trafficd.files import InputError
 MAX_FILE = 1 << 20
 MAX_PACKET_CAP, MAX_LENGTH = 255, 64
 
+AlertKind = Literal[
+    "land",
+    "ping-of-death",
+    "syn-flood",
+    "ping-flood",
+    "smurf",
+    "udp-flood",
+    "port-scan",
+    "host-sweep",
+    "header-anomaly",
+    "beacon",
+    "wrong-port",
+]
 Seconds = Annotated[int, Meta(ge=1, le=365 * 86400)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 
@@ -44,33 +58,76 @@ class TrainingSettings(Section, frozen=True):
     unit: Literal["burst", "packet"] = "burst"
     length: Annotated[int, Meta(ge=2, le=MAX_LENGTH)] = 12
     packet_cap: Annotated[int, Meta(ge=2, le=MAX_PACKET_CAP)] = 48
-    features: Annotated[tuple[Literal["size", "gap", "head", "tail", "joint"], ...], Meta(min_length=1)] = (
+    features: Annotated[
+        tuple[Literal["size", "gap", "head", "tail", "joint"], ...], Meta(min_length=1, max_length=4)
+    ] = (
         "size",
         "gap",
         "head",
         "tail",
     )
-    codewords: Annotated[int, Meta(ge=2, le=1024)] = 288
+    codewords: Annotated[int, Meta(ge=2, le=1024)] = 256
     exact_sizes: Annotated[int, Meta(ge=0, le=20_000)] = 6000
     smoothing: bool = True
     gapped: bool = True
     surgery: bool = True
     max_profiles: Annotated[int, Meta(ge=1, le=4096)] = 1024
-    discriminative_rounds: Annotated[int, Meta(ge=0, le=100)] = 8
+    discriminative_rounds: Annotated[int, Meta(ge=0, le=100)] = 25
     rejection: Share = 0.8
     seed: Annotated[int, Meta(ge=0, le=2**32 - 1)] = 0
 
 
+class Suppression(Section, frozen=True):
+    kind: AlertKind | None = None
+    network: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.network is not None:
+            ipaddress.ip_network(self.network, strict=False)
+        elif self.kind is None:
+            raise ValueError("give a `kind`, a `network` or both")
+
+
+class AnomalySettings(Section, frozen=True):
+    enabled: bool = True
+    name_attacks: bool = True
+    suppress: tuple[Suppression, ...] = ()
+    streams: Annotated[int, Meta(ge=64, le=1 << 22)] = 1 << 15
+    trainer: Literal["baum-welch", "ant-colony"] = "baum-welch"
+    quantile: Annotated[float, Meta(ge=0, le=0.1)] = 0.001
+
+
+class CaptureSettings(Section, frozen=True):
+    promiscuous: bool = True
+    snap_length: Annotated[int, Meta(ge=54, le=2048)] = 192
+    ring_megabytes: Annotated[int, Meta(ge=1, le=2047)] = 64
+
+
+class MetricsSettings(Section, frozen=True):
+    enabled: bool = True
+    address: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=1, le=65535)] = 10987
+
+
 class Config(Section, frozen=True):
+    interfaces: tuple[str, ...] = ()
+    filter: str | None = None
     model: str | None = None
+    baseline: str | None = None
     eve: str | None = None
+    fast: str | None = None
     host: Annotated[str, Meta(max_length=255)] | None = None
+    label_records: bool | None = None
+    stats_interval: Seconds = 10
+    capture: CaptureSettings = field(default_factory=CaptureSettings)
+    metrics: MetricsSettings = field(default_factory=MetricsSettings)
     flows: FlowSettings = field(default_factory=FlowSettings)
     classifier: ClassifierSettings = field(default_factory=ClassifierSettings)
+    anomaly: AnomalySettings = field(default_factory=AnomalySettings)
     training: TrainingSettings = field(default_factory=TrainingSettings)
 
 
-PATHS = ("model", "eve")
+PATHS = ("model", "baseline", "eve", "fast")
 
 
 def load(file: Path | None, **flags: object) -> Config:

@@ -22,6 +22,14 @@ class InputError(Exception):
         return "{}: {}".format(*self.args)
 
 
+def describe(error: BaseException) -> str:
+    if isinstance(error, OSError):
+        return f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
+    if isinstance(error, MemoryError):
+        return "out of memory; lower `flows.capacity` or `training.max_profiles`"
+    return str(error)
+
+
 def shipped(name: str) -> Path:
     """A data file that travels with trafficd: inside the package once installed, beside it in a checkout."""
     package = Path(__file__).parent

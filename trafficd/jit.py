@@ -76,7 +76,9 @@ def _prefetch(_: Any, array: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
         start = builder.bitcast(context.make_array(array)(context, builder, arguments[0]).data, pointer)
-        hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], ir.FunctionType(ir.VoidType(), [pointer, word, word, word]))
+        hint = builder.module.declare_intrinsic(
+            "llvm.prefetch", [pointer], ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        )
         builder.call(hint, [builder.gep(start, [arguments[1]]), word(0), word(3), word(1)])  # to read, keep, data
 
     return numba.void(array, numba.int64), emit

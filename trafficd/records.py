@@ -22,8 +22,15 @@ OTHER = "other"  # the label of examples that should come out unknown
 UNKNOWN = "unknown"
 
 
+class _Record(np.record):
+    """Outside compiled code too, `.size` and `.flags` are the fields, not numpy's attributes of those names."""
+
+    size = property(lambda self: self["size"])  # type: ignore[assignment]
+    flags = property(lambda self: self["flags"])  # type: ignore[assignment]
+
+
 def row(**fields: Any) -> np.dtype[Any]:
-    return np.dtype((np.record, np.dtype(list(fields.items()), align=True)))
+    return np.dtype((_Record, np.dtype(list(fields.items()), align=True)))
 
 
 def gather(bounds: Array, chosen: Array) -> tuple[Array, Array]:
@@ -88,7 +95,42 @@ class Reason(IntEnum):
     AMBIGUOUS = 6
 
 
-FRAME = row(time="i8", offset="u4", captured="u4", length="u4", link="u2", interface="u2")
+class Phase(IntEnum):
+    """How much of a flow's sequence there is to judge."""
+
+    WHOLE = 0
+    PAUSED = 1  # more may come, but none has for a second
+    GROWING = 2
+
+
+class Sign(IntEnum):
+    """What an event shows. Most are the outcome of a flow's first moments; the rest are single packets."""
+
+    ANSWERED = 0
+    ONE_SIDED = 1  # a connection that evidently works, of which one direction is seen
+    STREAM = 2  # datagrams that keep coming, unanswered
+    UNSEEN = 3  # unanswered, but the sensor seems to see no answers at all
+    REFUSED = 4
+    UNANSWERED = 5
+    RETRIED = 6  # unanswered, and sent again as a real TCP would
+    HALF_OPEN = 7
+    CHATTER = 8  # unanswered datagrams, small and each of another size
+    UNASKED = 9  # a reply to nothing
+    STRAY = 10
+    RESET = 11
+    ECHO = 12  # an echo request that is answered
+    ERROR = 13  # any other ICMP message
+    TORRENT = 14  # a stream faster than media are
+    BROADCAST = 15
+    FRAGMENT = 16  # without a first fragment
+    ODD_FLAGS = 17
+    BAD_HEADER = 18
+    LAND = 19
+    OVERRUN = 20
+    OVERLAP = 21
+
+
+FRAME = row(time="i8", offset="u4", captured="u4", length="u4", link="u2", interface="u2", vlan="u2")
 
 # An address is two big-endian words. IPv4 has only the low one.
 PACKET = row(
@@ -122,7 +164,7 @@ PACKET = row(
 )
 
 # `used` counts data packets; `settled` means that one class was clearly ahead after them.
-VERDICT = row(confidence="f4", best="i2", used="i2", symbols="i2", reason="u1", settled="?")
+VERDICT = row(confidence="f4", best="i2", used="i2", symbols="i2", reason="u1", settled="?", pending="?")
 NO_CLASS = -1
 
 # Fields that are pairs are indexed by CLIENT and SERVER.
@@ -145,6 +187,16 @@ FLOW = row(
     acked=("i4", 2),  # the most that the other side's data packets have acknowledged
     synced=("u1", 2),  # whether the origin is known
     heard=("u1", 2),
+    listed="?",  # it is in the table's news, or needs to be no more
+    acking="?",  # a plain acknowledgement was seen
+    pending="?",  # its opening has yet to become an event
+    broadcast="?",
+    opener="u1",  # the side that sent the first packet
+    opening="u1",  # that packet's flags
+    opening_size="i4",
+    opened="i8",  # by the clock
+    last_ack="u4",
+    idle="i4",  # packets that made no progress
     segments="i2",  # data packets looked at
     count="i2",  # data packets kept
     state="u1",
@@ -161,6 +213,20 @@ FLOW = row(
     newer="i4",
 )
 
+EVENT = row(
+    time="i8",
+    clock="i8",
+    high=("i8", 2),  # sender first
+    low=("i8", 2),
+    size="i4",
+    port=("u2", 2),
+    interface="u2",
+    version="u1",
+    proto="u1",
+    sign="u1",
+    opens="?",
+)
+
 STEP = row(size="i4", gap="f4")  # a data packet: payload bytes, positive from the client, and seconds since the last
 
 
@@ -169,6 +235,14 @@ class Batch(NamedTuple):
 
     data: Array
     frames: Array
+    interleaved: bool = False  # other sources have frames from the same time, so these wait for a `Horizon`
+
+
+class Horizon(NamedTuple):
+    """Every frame up to this time has been delivered."""
+
+    time: int
+    passing: bool = False  # time has really come this far, packets or none
 
 
 class Sequences(NamedTuple):
@@ -198,6 +272,13 @@ class Sequences(NamedTuple):
 class Flows(NamedTuple):
     rows: Array
     sequences: Sequences
+
+
+class Harvest(NamedTuple):
+    """What a flow table hands on."""
+
+    flows: Flows
+    events: Array
 
 
 def witnessed(rows: Array) -> Array:

@@ -1,13 +1,19 @@
-"""Lines from the text files that users bring."""
+"""Lines, tables and values from the text files that users bring."""
 
+import csv
 import gzip
+import ipaddress
+import itertools
+import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 
 from trafficd.files import InputError
 
 MAX_LINE = 1 << 22
+HEADER_WITHIN = 30  # lines
 
 
 def lines(path: Path) -> Iterator[str]:
@@ -25,3 +31,58 @@ def lines(path: Path) -> Iterator[str]:
         raise InputError(path, "not a UTF-8 text file; if it is text, save it as UTF-8") from error
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise InputError(path, f"damaged gzip data ({error})") from error
+
+
+def table(
+    path: Path, text: Iterator[str], required: Sequence[str], kinds: str, aliases: Mapping[str, str] | None = None
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """The rows of a CSV file, with their line numbers. The header is the line that names the required columns."""
+    for skipped, line in enumerate(itertools.islice(text, HEADER_WITHIN), 1):
+        for delimiter in ",;\t|":
+            names = (re.sub(r"[\s-]+", "_", name.strip().strip("\"' ").lower()) for name in line.split(delimiter))
+            header = [(aliases or {}).get(name, name) for name in names]
+            if set(required) <= set(header):
+                if twice := [name for name in required if header.count(name) > 1]:
+                    raise InputError(path, f"there are two columns for {twice[0]}")
+                return _rows(path, text, header, delimiter, skipped, required)
+    raise InputError(path, f"not {kinds} with the columns {','.join(required)}")
+
+
+def _rows(
+    path: Path, text: Iterator[str], header: list[str], delimiter: str, skipped: int, required: Sequence[str]
+) -> Iterator[tuple[int, dict[str, str]]]:
+    rows = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in rows:
+            cells = [cell.strip() for cell in row]
+            fields = dict(zip(header, cells, strict=False))
+            if sum(map(bool, cells)) < 2 or [cell.lower() for cell in cells] == header:  # a blank, a note, a repeat
+                continue
+            if any(cells[len(header) :]) or not set(required) <= set(fields):
+                raise csv.Error(f"it has {len(cells)} columns, and the header has {len(header)}")
+            if any("\n" in fields[name] for name in required):
+                raise csv.Error("a quotation mark is never closed")
+            yield skipped + rows.line_num, fields
+    except csv.Error as error:
+        raise InputError(path, f"line {skipped + rows.line_num}: {error}") from error
+
+
+def parse_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    try:
+        return ipaddress.ip_address(text.strip("[]"))
+    except ValueError:
+        raise ValueError(f"{text[:60]!r} is not an IP address") from None
+
+
+def parse_time(text: str) -> float | None:
+    if text in ("", "-"):
+        return None
+    if re.fullmatch(r"\d{1,10}([.,]\d*)?", text):
+        return float(text.replace(",", "."))
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError(f"the time {text[:60]!r} is neither Unix seconds nor ISO 8601") from None
+    if moment.tzinfo is None:
+        raise ValueError(f"the time {text!r} has no time zone; add one, such as Z, or give Unix seconds")
+    return moment.timestamp()

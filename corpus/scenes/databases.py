@@ -34,13 +34,21 @@ def ask(lab: Lab, link, placeholder: str = "%s") -> None:
 def mariadb(lab: Lab) -> None:
     lab.certificates()
     database, tls = "d" + lab.word(), lab.chance(0.6)
-    setup = lab.write("setup.sql", f"""
+    setup = lab.write(
+        "setup.sql",
+        f"""
         CREATE DATABASE {database};\nCREATE TABLE {database}.notes (id INT, name TEXT);
-        CREATE USER {lab.user} IDENTIFIED BY '{lab.password}';\nGRANT ALL ON *.* TO {lab.user};""")
+        CREATE USER {lab.user} IDENTIFIED BY '{lab.password}';\nGRANT ALL ON *.* TO {lab.user};""",
+    )
     lab.sh("mariadb-install-db --no-defaults --datadir=/mnt/db --skip-test-db --innodb-log-file-size=4M")
     version = lab.maybe(f"--version={lab.choice(['5.7.42', '5.7.42-log', '5.6.51-0ubuntu0.14.04.1', '5.5.62'])}", 0.6)
-    options = f"{version} --skip-name-resolve --init-file={setup} {'--ssl-cert=/mnt/cert.pem --ssl-key=/mnt/key.pem' * tls}"
-    lab.serve(f"mariadbd --no-defaults --user=root --datadir=/mnt/db --socket=/mnt/socket {options} {lab.maybe('--tls-version=TLSv1.2')}", {3306: "mysql"})
+    options = (
+        f"{version} --skip-name-resolve --init-file={setup} {'--ssl-cert=/mnt/cert.pem --ssl-key=/mnt/key.pem' * tls}"
+    )
+    lab.serve(
+        f"mariadbd --no-defaults --user=root --datadir=/mnt/db --socket=/mnt/socket {options} {lab.maybe('--tls-version=TLSv1.2')}",
+        {3306: "mysql"},
+    )
 
     def login() -> dict:
         return {"host": lab.host, "user": lab.user, "password": lab.secret(), "database": database}
@@ -48,7 +56,11 @@ def mariadb(lab: Lab) -> None:
     def shell() -> None:
         options = f"{lab.choice(['--ssl', '--skip-ssl', '--skip-ssl'])} {lab.maybe('--compress', 0.1)} {lab.maybe('--default-auth=caching_sha2_password', 0.3)}"
         command = f"mariadb -f -h {lab.host} -u {lab.user} -p{lab.secret()} {options} {lab.maybe(database, 0.7)}"
-        lab.run(f"script -qc '{command}' /dev/null" if lab.chance() else command, [f"{query};\n" for query in [*queries(lab), "exit"]], 2)
+        lab.run(
+            f"script -qc '{command}' /dev/null" if lab.chance() else command,
+            [f"{query};\n" for query in [*queries(lab), "exit"]],
+            2,
+        )
 
     def pymysql() -> None:
         import pymysql
@@ -58,10 +70,18 @@ def mariadb(lab: Lab) -> None:
     def connector() -> None:
         import mysql.connector
 
-        ask(lab, mysql.connector.connect(**login(), use_pure=True, ssl_disabled=lab.chance(0.7), collation="utf8mb4_general_ci"))
+        ask(
+            lab,
+            mysql.connector.connect(
+                **login(), use_pure=True, ssl_disabled=lab.chance(0.7), collation="utf8mb4_general_ci"
+            ),
+        )
 
     def tools() -> str:
-        return lab.choice(["mariadb-admin status", "mariadb-admin ping", f"mariadb-dump {database}", "mariadb-show"]) + f" -h {lab.host} -u {lab.user} -p{lab.password}"
+        return (
+            lab.choice(["mariadb-admin status", "mariadb-admin ping", f"mariadb-dump {database}", "mariadb-show"])
+            + f" -h {lab.host} -u {lab.user} -p{lab.password}"
+        )
 
     lab.play(20, shell, pymysql, connector, shell, tools)
 
@@ -70,13 +90,23 @@ def mariadb(lab: Lab) -> None:
 def postgresql(lab: Lab) -> None:
     lab.certificates()
     binaries, database = max(glob("/usr/lib/postgresql/*/bin")), "d" + lab.word()  # noqa: PTH207
-    method, tls = lab.choice(["scram-sha-256", "scram-sha-256", "md5", "md5", "trust", "password"]), lab.choice(["on", "off", "off"])
-    lab.sh(f"install -d -o postgres db; install -o postgres -m 600 both.pem pg.pem; runuser -u postgres -- {binaries}/initdb -N -D db")
+    method, tls = (
+        lab.choice(["scram-sha-256", "scram-sha-256", "md5", "md5", "trust", "password"]),
+        lab.choice(["on", "off", "off"]),
+    )
+    lab.sh(
+        f"install -d -o postgres db; install -o postgres -m 600 both.pem pg.pem; runuser -u postgres -- {binaries}/initdb -N -D db"
+    )
     lab.write("db/pg_hba.conf", f"local all all trust\nhost all all 0.0.0.0/0 {method}")
     options = f"-k /mnt/db -h '*' -c fsync=off -c ssl={tls} -c ssl_cert_file=/mnt/pg.pem -c ssl_key_file=/mnt/pg.pem"
-    lab.serve(f"runuser -u postgres -- {binaries}/postgres -D db {options} -c password_encryption={'md5' if method == 'md5' else 'scram-sha-256'}", {5432: "pgsql"})
+    lab.serve(
+        f"runuser -u postgres -- {binaries}/postgres -D db {options} -c password_encryption={'md5' if method == 'md5' else 'scram-sha-256'}",
+        {5432: "pgsql"},
+    )
     admin = "psql -h /mnt/db -U postgres"
-    lab.sh(f"sleep 1; {admin} -c \"CREATE USER {lab.user} SUPERUSER PASSWORD '{lab.password}'\" -c 'CREATE DATABASE {database}'")
+    lab.sh(
+        f"sleep 1; {admin} -c \"CREATE USER {lab.user} SUPERUSER PASSWORD '{lab.password}'\" -c 'CREATE DATABASE {database}'"
+    )
     lab.sh(f"{admin} {database} -c 'CREATE TABLE notes (id INT, name TEXT)'")
 
     def login() -> dict:
@@ -89,7 +119,12 @@ def postgresql(lab: Lab) -> None:
     def psycopg() -> None:
         import psycopg2
 
-        ask(lab, psycopg2.connect(**login(), sslmode=lab.choice(["prefer", "disable"]), application_name=lab.maybe(lab.words(1, 3))))
+        ask(
+            lab,
+            psycopg2.connect(
+                **login(), sslmode=lab.choice(["prefer", "disable"]), application_name=lab.maybe(lab.words(1, 3))
+            ),
+        )
 
     def pg8000() -> None:
         import pg8000
@@ -114,8 +149,24 @@ def redis(lab: Lab) -> None:
 
     def commands() -> list[str]:
         key = lab.word(1, 8)
-        options = [f"SET {key} {lab.word(1, 40)}", f"SET {key} {lab.word()}", f"GET {key}", f"GET {key}", "PING", "INFO", "INCR hits"]
-        options += [f"HSET h {key} 1", "HGETALL h", f"LPUSH l {key}", "LRANGE l 0 -1", f"EXPIRE {key} 60", "KEYS *", f"DEL {key}"]
+        options = [
+            f"SET {key} {lab.word(1, 40)}",
+            f"SET {key} {lab.word()}",
+            f"GET {key}",
+            f"GET {key}",
+            "PING",
+            "INFO",
+            "INCR hits",
+        ]
+        options += [
+            f"HSET h {key} 1",
+            "HGETALL h",
+            f"LPUSH l {key}",
+            "LRANGE l 0 -1",
+            f"EXPIRE {key} 60",
+            "KEYS *",
+            f"DEL {key}",
+        ]
         return lab.some([*options, f"PUBLISH {key} {lab.word()}", "SELECT 1", "CLIENT LIST"], 1, lab.choice([1, 4, 12]))
 
     def shell() -> None:

@@ -16,14 +16,19 @@ def pymodbus(lab: Lab) -> None:
             reads = [link.read_coils, link.read_discrete_inputs, link.read_holding_registers, link.read_input_registers]
             steps = [lambda read=read, count=count: read(1, count) for read in reads for count in [lab.size(1, 120)]]
             steps += [lambda: link.write_coil(1, True), lambda: link.write_register(2, 7), link.read_device_information]
-            steps += [lambda: link.write_registers(1, [0] * lab.size(1, 30)), lambda: link.read_holding_registers(65530, 99)]
+            steps += [
+                lambda: link.write_registers(1, [0] * lab.size(1, 30)),
+                lambda: link.read_holding_registers(65530, 99),
+            ]
             for step in lab.some(steps, 1, 4) * lab.size(1, 8):
                 step()
 
     def mbpoll() -> None:
         lab.run(f"mbpoll -t {lab.choice('0134')} -c {lab.size(1, 100)} -l 20 {lab.maybe('-1')} {SERVER}", seconds=0.4)
 
-    lab.serve(lambda: StartTcpServer(context=ModbusServerContext(ModbusSlaveContext()), address=("", 502)), {502: "modbus"})
+    lab.serve(
+        lambda: StartTcpServer(context=ModbusServerContext(ModbusSlaveContext()), address=("", 502)), {502: "modbus"}
+    )
     lab.play(18, python, python, mbpoll)
 
 
@@ -42,7 +47,9 @@ def dnp3py(lab: Lab) -> None:
         await outstation.OutstationTcpRunner(outstation=unit, host=SERVER, port=20000).run()
 
     async def poll() -> None:
-        unit = master.Master(handler=master.DefaultSOEHandler(), config=master.MasterConfig(address=2, outstation_address=1))
+        unit = master.Master(
+            handler=master.DefaultSOEHandler(), config=master.MasterConfig(address=2, outstation_address=1)
+        )
         async with master.MasterTcpRunner(master=unit, host=SERVER, port=20000) as link:
 
             async def operate() -> None:
@@ -51,8 +58,18 @@ def dnp3py(lab: Lab) -> None:
                 await link.request(unit.build_select(commands.build_select()))
                 await link.request(unit.build_operate(commands.build_operate()))
 
-            steps = [link.integrity_poll, link.class_poll, link.class_poll, link.enable_unsolicited, link.disable_unsolicited]
-            steps += [lambda: link.request(unit.build_delay_measure()), lambda: link.request(unit.build_range_poll(1, 2, 0, 0)), operate]
+            steps = [
+                link.integrity_poll,
+                link.class_poll,
+                link.class_poll,
+                link.enable_unsolicited,
+                link.disable_unsolicited,
+            ]
+            steps += [
+                lambda: link.request(unit.build_delay_measure()),
+                lambda: link.request(unit.build_range_poll(1, 2, 0, 0)),
+                operate,
+            ]
             for step in lab.some(steps, 1, lab.choice([1, 3, 9])):
                 await step()
         await asyncio.sleep(0.05)

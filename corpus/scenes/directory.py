@@ -9,15 +9,21 @@ from scenes.files import share
 
 def look_up(lab: Lab, base: str, admin: str, sasl: list[str], times: int = 18) -> None:
     def query() -> str:
-        return lab.choice(["(objectClass=*)", f"(cn={lab.word()}*)", f"(&(objectClass=person)(|(uid={lab.user})(cn=a*)))"])
+        return lab.choice(
+            ["(objectClass=*)", f"(cn={lab.word()}*)", f"(&(objectClass=person)(|(uid={lab.user})(cn=a*)))"]
+        )
 
     def tools() -> str:
         simple = f"-x -D '{admin}' -w {lab.secret()}"
         login = f"-H ldap://{lab.host} {lab.choice(['-x', simple, simple, *sasl])} {lab.maybe('-ZZ', 0.2)}"
-        entry = lab.write("entry", f"dn: cn={(name := lab.word(3, 6))},{base}\nobjectClass: person\ncn: {name}\nsn: {lab.word()}")
+        entry = lab.write(
+            "entry", f"dn: cn={(name := lab.word(3, 6))},{base}\nobjectClass: person\ncn: {name}\nsn: {lab.word()}"
+        )
         search = f"ldapsearch {login} -z 30 -b '{base}' '{query()}' {lab.maybe('cn mail')}"
         root = f"ldapsearch {login} -s base -b '' {lab.choice(['+', 'supportedSASLMechanisms', ''])}"
-        return "LDAPTLS_REQCERT=never " + lab.choice([search, search, root, f"ldapwhoami {login}", f"ldapadd {login} -f {entry}"])
+        return "LDAPTLS_REQCERT=never " + lab.choice(
+            [search, search, root, f"ldapwhoami {login}", f"ldapadd {login} -f {entry}"]
+        )
 
     def python() -> None:
         import ldap3
@@ -34,23 +40,37 @@ def look_up(lab: Lab, base: str, admin: str, sasl: list[str], times: int = 18) -
 def slapd(lab: Lab) -> None:
     lab.certificates()
     base = ",".join(f"dc={part}" for part in lab.domain.split("."))
-    config = lab.write("slapd.conf", f"""
+    config = lab.write(
+        "slapd.conf",
+        f"""
         include /etc/ldap/schema/core.schema\nmodulepath /usr/lib/ldap\nmoduleload back_mdb\npidfile /mnt/pid
         TLSCertificateFile /mnt/cert.pem\nTLSCertificateKeyFile /mnt/key.pem\nauthz-regexp uid=([^,]*),.* cn=$1,{base}
-        database mdb\nsuffix {base}\nrootdn cn=admin,{base}\nrootpw {lab.password}\ndirectory /mnt/tmp""")
+        database mdb\nsuffix {base}\nrootdn cn=admin,{base}\nrootpw {lab.password}\ndirectory /mnt/tmp""",
+    )
     names = {lab.user, *(lab.word(2, 6) for _ in range(lab.size(2, 40)))}
-    people = [f"dn: cn={name},{base}\nobjectClass: person\nsn: {lab.words(1, 3)}\nuserPassword: {lab.password}" for name in sorted(names)]
+    people = [
+        f"dn: cn={name},{base}\nobjectClass: person\nsn: {lab.words(1, 3)}\nuserPassword: {lab.password}"
+        for name in sorted(names)
+    ]
     lab.write("people", "\n\n".join([f"dn: {base}\nobjectClass: dcObject\nobjectClass: organization\no: x", *people]))
     lab.serve(f"slapadd -f {config} -l people; slapd -f {config} -h 'ldap:// ldaps://'", {389: "ldap", 636: "tls"})
-    look_up(lab, base, f"cn=admin,{base}", [f"-Y {kind} -U {lab.user} -w {lab.password}" for kind in ("DIGEST-MD5", "SCRAM-SHA-256")])
+    look_up(
+        lab,
+        base,
+        f"cn=admin,{base}",
+        [f"-Y {kind} -U {lab.user} -w {lab.password}" for kind in ("DIGEST-MD5", "SCRAM-SHA-256")],
+    )
     lab.play(3, lambda: f"LDAPTLS_REQCERT=never ldapsearch -x -H ldaps://{lab.host} -b {base}")
 
 
 def kerberos(lab: Lab) -> str:
     realm = lab.domain.upper()
-    lab.write("/etc/krb5.conf", f"""
+    lab.write(
+        "/etc/krb5.conf",
+        f"""
         [libdefaults]\ndefault_realm = {realm}\nudp_preference_limit = 1\ndns_lookup_kdc = false\nrdns = false
-        [realms]\n{realm} = {{\nkdc = {SERVER}\ndatabase_name = /mnt/principal\nkey_stash_file = /mnt/stash\n}}""")
+        [realms]\n{realm} = {{\nkdc = {SERVER}\ndatabase_name = /mnt/principal\nkey_stash_file = /mnt/stash\n}}""",
+    )
     return realm
 
 
@@ -82,20 +102,31 @@ def samba_domain(lab: Lab) -> None:
     """An Active Directory controller, with Kerberos, LDAP, SMB, DCE/RPC and DNS."""
     lab.password += "Xy9long"
     realm, admin = kerberos(lab), "Administrator"
-    options = ["posix:eadb=/mnt/eadb", "vfs objects=dfs_samba4 acl_xattr xattr_tdb", "dns update command=/bin/true", "spn update command=/bin/true"]
+    options = [
+        "posix:eadb=/mnt/eadb",
+        "vfs objects=dfs_samba4 acl_xattr xattr_tdb",
+        "dns update command=/bin/true",
+        "spn update command=/bin/true",
+    ]
     options += ["server services=-nbt -cldap -drepl -kcc -ntp_signd -dnsupdate"]
-    provision = f"--realm={realm} --domain=W{lab.word().upper()} --adminpass={lab.password} --host-ip={SERVER} --server-role=dc"
+    provision = (
+        f"--realm={realm} --domain=W{lab.word().upper()} --adminpass={lab.password} --host-ip={SERVER} --server-role=dc"
+    )
     lab.sh("rm -rf /etc/samba/smb.conf /var/lib/samba/private/*; mkdir -p /run/samba")
     lab.sh(f"samba-tool domain provision {provision} " + " ".join(f"--option='{option}'" for option in options))
     rpc = dict.fromkeys([135, *range(49152, 49155)], "dcerpc")
-    lab.serve("samba -D --option='ldap server require strong auth=no'", {88: "krb5", 389: "ldap", 445: "smb", 53: "dns"} | rpc)
+    lab.serve(
+        "samba -D --option='ldap server require strong auth=no'", {88: "krb5", 389: "ldap", 445: "smb", 53: "dns"} | rpc
+    )
     lab.labels[139] = "smb"
     time.sleep(2)
     login, base = f"-U {admin}%{lab.password}", ",".join(f"dc={part}" for part in lab.domain.split("."))
 
     def rpcclient() -> str:
         binding = f"ncacn_ip_tcp:{lab.host}[{lab.choice(['sign', 'seal', 'sign,spnego', 'seal,spnego', 'seal,krb5', 'connect'])}]"
-        commands = lab.choice(["enumdomusers", "lsaquery", "querydominfo", "dscracknames x", "dsr_getdcname", "epmlookup", "getusername"])
+        commands = lab.choice(
+            ["enumdomusers", "lsaquery", "querydominfo", "dscracknames x", "dsr_getdcname", "epmlookup", "getusername"]
+        )
         return f"rpcclient {login} '{binding}' -c '{commands}'"
 
     def impacket() -> None:
@@ -118,7 +149,10 @@ def samba_domain(lab: Lab) -> None:
     tickets(lab, admin, [f"cifs/{lab.host}", f"ldap/{lab.host}"])
     lab.run(f"echo {lab.password} | kinit {admin}")
     look_up(lab, base, f"{admin}@{realm}", ["-N -Y GSSAPI", "-N -Y GSS-SPNEGO"], 15)
-    lab.play(5, lambda: f"smbclient --use-kerberos=required {login} {lab.maybe('-m SMB2')} //{lab.host}/sysvol -c 'recurse;ls'")
+    lab.play(
+        5,
+        lambda: f"smbclient --use-kerberos=required {login} {lab.maybe('-m SMB2')} //{lab.host}/sysvol -c 'recurse;ls'",
+    )
     share(lab, ["none"], "sysvol", admin, 4)
     resolve(lab, [lab.host, f"_ldap._tcp.{lab.domain}"], 6)
 
@@ -148,15 +182,25 @@ def resolve(lab: Lab, names: list[str], times: int = 24) -> None:
 
         dns.query.tcp(dns.message.make_query(*question(), use_edns=lab.choice([-1, 0])), SERVER, 2)
 
-    lab.play(times, dig, python, lambda: f"kdig @{SERVER} +tcp {' '.join(question())}", dig, lambda: f"drill -t @{SERVER} {' '.join(question())}")
+    lab.play(
+        times,
+        dig,
+        python,
+        lambda: f"kdig @{SERVER} +tcp {' '.join(question())}",
+        dig,
+        lambda: f"drill -t @{SERVER} {' '.join(question())}",
+    )
 
 
 @scene(4)
 def bind(lab: Lab) -> None:
     names = zone(lab)
-    config = lab.write("named.conf", f"""
+    config = lab.write(
+        "named.conf",
+        f"""
         options {{ directory "/mnt"; recursion no; notify no; dnssec-validation no; allow-transfer {{ any; }}; pid-file none; }};
-        controls {{ }}; zone "{lab.domain}" {{ type primary; file "zone"; {lab.maybe("dnssec-policy default; inline-signing yes;")} }};""")
+        controls {{ }}; zone "{lab.domain}" {{ type primary; file "zone"; {lab.maybe("dnssec-policy default; inline-signing yes;")} }};""",
+    )
     lab.serve(f"named -g -n 1 -c {config}", {53: "dns"})
     resolve(lab, names)
 
@@ -164,9 +208,12 @@ def bind(lab: Lab) -> None:
 @scene(2)
 def unbound(lab: Lab) -> None:
     names = zone(lab)
-    config = lab.write("unbound.conf", f"""
+    config = lab.write(
+        "unbound.conf",
+        f"""
         server:\n interface: {SERVER}\n access-control: 192.0.2.0/24 allow\n username: ""\n chroot: ""\n module-config: iterator
-        auth-zone:\n name: {lab.domain}\n zonefile: /mnt/zone""")
+        auth-zone:\n name: {lab.domain}\n zonefile: /mnt/zone""",
+    )
     lab.serve(f"unbound -d -c {config}", {53: "dns"})
     resolve(lab, names)
 

@@ -14,7 +14,9 @@ FTP = {21: "ftp", None: "ftp-data"}
 def transfer(lab: Lab, names: list[str], tls: bool = False) -> None:
     def python() -> None:
         with ftplib.FTP_TLS(lab.host, context=context(lab)) if tls and lab.chance() else ftplib.FTP(lab.host) as link:
-            link.login(*lab.choice([(lab.user, lab.secret()), (lab.user, lab.password), ("anonymous", lab.word() + "@")]))
+            link.login(
+                *lab.choice([(lab.user, lab.secret()), (lab.user, lab.password), ("anonymous", lab.word() + "@")])
+            )
             link.set_pasv(lab.chance(0.7))
             for command in lab.some(["SYST", "FEAT", "PWD", "TYPE I", "NOOP"], 0, 4):
                 link.sendcmd(command)
@@ -30,8 +32,12 @@ def transfer(lab: Lab, names: list[str], tls: bool = False) -> None:
         python,
         lambda: f"curl -sk {lab.choice(['', '-P -', '--disable-epsv', '--ftp-ssl-control' * tls])} {url()}",
         lambda: f"wget -qO- -t1 {url()}",
-        lambda: f"lftp -c 'set ssl:verify-certificate no; set ftp:ssl-protect-data no; set net:max-retries 1; open -u {lab.user},{lab.password} {lab.host}; ls; cat {lab.choice(names)}'",
-        lambda: lab.run(f"tnftp -n {lab.host}", [f"user {lab.user} {lab.secret()}\n", "dir\n", f"get {lab.choice(names)} got\n"]),
+        lambda: (
+            f"lftp -c 'set ssl:verify-certificate no; set ftp:ssl-protect-data no; set net:max-retries 1; open -u {lab.user},{lab.password} {lab.host}; ls; cat {lab.choice(names)}'"
+        ),
+        lambda: lab.run(
+            f"tnftp -n {lab.host}", [f"user {lab.user} {lab.secret()}\n", "dir\n", f"get {lab.choice(names)} got\n"]
+        ),
         lambda: f"busybox ftpget -u {lab.user} -p {lab.password} {lab.host} got {lab.choice(names)}",
         lambda: f"ncftpls -r1 -u {lab.user} -p {lab.password} ftp://{lab.host}/",
     )
@@ -41,11 +47,19 @@ def transfer(lab: Lab, names: list[str], tls: bool = False) -> None:
 def vsftpd(lab: Lab) -> None:
     lab.certificates()
     tls = lab.chance(0.4)
-    banner = lab.choice(["", f"ftpd_banner={lab.host} FTP server ({lab.words(1, 5)}) ready.", "banner_file=" + lab.write("banner", lab.text(50, 600))])
+    banner = lab.choice(
+        [
+            "",
+            f"ftpd_banner={lab.host} FTP server ({lab.words(1, 5)}) ready.",
+            "banner_file=" + lab.write("banner", lab.text(50, 600)),
+        ]
+    )
     settings = f"""listen=YES local_enable=YES write_enable=YES anonymous_enable=YES seccomp_sandbox=NO isolate=NO isolate_network=NO
         secure_chroot_dir=/usr/share/empty delay_failed_login=0 pam_service_name=vsftpd ssl_enable={"YES" if tls else "NO"}
         rsa_cert_file=/mnt/both.pem force_local_data_ssl=NO force_local_logins_ssl=NO"""
-    config = lab.write("vsftpd.conf", "\n".join([*settings.replace("/usr/share/empty", "/run/empty").split(), banner or "#"]))
+    config = lab.write(
+        "vsftpd.conf", "\n".join([*settings.replace("/usr/share/empty", "/run/empty").split(), banner or "#"])
+    )
     lab.serve(f"mkdir /run/empty; vsftpd {config}", FTP)
     transfer(lab, lab.files(f"/home/{lab.user}"), tls)
 
@@ -58,9 +72,12 @@ def pure_ftpd(lab: Lab) -> None:
 
 @scene(3)
 def proftpd(lab: Lab) -> None:
-    config = lab.write("proftpd.conf", f"""
+    config = lab.write(
+        "proftpd.conf",
+        f"""
         ServerName "{lab.words(1, 3)}"\nDefaultServer on\nUseReverseDNS off\nUseIPv6 off\nUser nobody\nGroup nogroup
-        ScoreboardFile off\nPidFile /etc/proftpd.pid\nAuthOrder mod_auth_unix.c\nDelayEngine off\nWtmpLog off""")
+        ScoreboardFile off\nPidFile /etc/proftpd.pid\nAuthOrder mod_auth_unix.c\nDelayEngine off\nWtmpLog off""",
+    )
     lab.serve(f"{UNPACKED}/usr/sbin/proftpd -n -c {config}", FTP)
     transfer(lab, lab.files(f"/home/{lab.user}"))
 
@@ -80,7 +97,9 @@ def share(lab: Lab, names: list[str], name: str = "data", user: str = "", times:
         lowest = lab.maybe("--option='client min protocol=NT1'", 1 if "NT1" in dialect else 0.5)
         login = lab.choice([f"-U {user}%{lab.secret()}"] * 4 + ["-N"]) + lab.maybe(" -p 139", 0.15)
         commands = ";".join(lab.some(["ls", f"get {lab.choice(names)} got", f"put /bin/ls {lab.word()}", "du"]))
-        return f"smbclient {dialect} {lowest} {login} " + lab.choice([f"//{lab.host}/{name} -c '{commands}'"] * 3 + [f"-L {lab.host}"])
+        return f"smbclient {dialect} {lowest} {login} " + lab.choice(
+            [f"//{lab.host}/{name} -c '{commands}'"] * 3 + [f"-L {lab.host}"]
+        )
 
     def impacket() -> None:
         from impacket import smb, smbconnection
@@ -107,10 +126,13 @@ def share(lab: Lab, names: list[str], name: str = "data", user: str = "", times:
 @scene(5)
 def samba(lab: Lab) -> None:
     names = lab.files("data")
-    lab.write("/etc/samba/smb.conf", f"""
+    lab.write(
+        "/etc/samba/smb.conf",
+        f"""
         [global]\nworkgroup = {lab.word().upper()}\nserver min protocol = {lab.choice(["NT1", "NT1", "SMB2"])}\nmap to guest = bad user
         server signing = {lab.choice(["auto", "mandatory"])}\nload printers = no\nmulticast dns register = no
-        [data]\npath = /mnt/data\nread only = no\nguest ok = yes""")
+        [data]\npath = /mnt/data\nread only = no\nguest ok = yes""",
+    )
     lab.sh(f"mkdir -p /run/samba; (echo {lab.password}; echo {lab.password}) | smbpasswd -s -a {lab.user}")
     lab.serve("smbd -D", {445: "smb", 139: "smb"})
     share(lab, names)

@@ -30,7 +30,9 @@ def send(lab: Lab, times: int = 16) -> None:
 
     def swaks() -> str:
         login = lab.maybe(f"--auth-optional {lab.choice(['LOGIN', 'PLAIN'])} -au {lab.user} -ap {lab.secret()}")
-        options = f"{lab.maybe('--pipeline')} {lab.maybe('--tls-optional', 0.3)} {login} --ehlo {lab.word()}.{lab.domain}"
+        options = (
+            f"{lab.maybe('--pipeline')} {lab.maybe('--tls-optional', 0.3)} {login} --ehlo {lab.word()}.{lab.domain}"
+        )
         return f"swaks -s {lab.host} -f {sender()} -t {','.join(recipients())} {options} -d @{lab.write('mail', lab.mail())}"
 
     def msmtp() -> None:
@@ -46,11 +48,14 @@ def send(lab: Lab, times: int = 16) -> None:
 
 def start_postfix(lab: Lab) -> None:
     lab.certificates()
-    lab.write("/etc/postfix/main.cf", f"""
+    lab.write(
+        "/etc/postfix/main.cf",
+        f"""
         compatibility_level = 3.6\nmyhostname = {lab.host}\nmydestination = {lab.host}\ninet_protocols = ipv4\nalias_maps =
         smtpd_banner = $myhostname ESMTP {lab.choice(["Postfix", "Postfix (Debian/GNU)", lab.words(0, 10)])}
         default_transport = discard\nlocal_transport = discard\nsmtpd_peername_lookup = no\nmynetworks = 127.0.0.1
-        smtpd_tls_security_level = {lab.choice(["may", "may", "none"])}\nsmtpd_tls_chain_files = /mnt/both.pem""")
+        smtpd_tls_security_level = {lab.choice(["may", "may", "none"])}\nsmtpd_tls_chain_files = /mnt/both.pem""",
+    )
     lab.serve("postconf -F '*/*/chroot = n'; postfix start", {25: "smtp"})
 
 
@@ -67,11 +72,14 @@ def exim(lab: Lab) -> None:
         begin authenticators
         plain:\n driver = plaintext\n public_name = PLAIN\n server_prompts = :\n server_condition = true
         login:\n driver = plaintext\n public_name = LOGIN\n server_prompts = Username:: : Password::\n server_condition = true"""
-    config = lab.write("exim.conf", f"""
+    config = lab.write(
+        "exim.conf",
+        f"""
         primary_hostname = {lab.host}\nspool_directory = /mnt/spool\nlog_file_path = /mnt/spool/%s\nkeep_environment =
         acl_smtp_rcpt = accept\nacl_smtp_data = discard\ntls_certificate = /mnt/both.pem\nhost_lookup =
         tls_advertise_hosts = {lab.maybe("*", 0.7)}\nchunking_advertise_hosts = {lab.maybe("*")}
-        {lab.maybe(logins, 0.7)}""")
+        {lab.maybe(logins, 0.7)}""",
+    )
     lab.sh("id Debian-exim || useradd -r --badname Debian-exim; install -d -o Debian-exim spool")
     lab.serve(f"{UNPACKED}/usr/sbin/exim4 -C {config} -bdf -oX 25", {25: "smtp"})
     send(lab)
@@ -130,7 +138,9 @@ def fetch(lab: Lab, times: int = 27) -> None:
         return f"chmod 600 {lab.write('fetchmailrc', rules)}; fetchmail -f fetchmailrc --pidfile /mnt/f.pid"
 
     def mpop() -> str:
-        login = f"--user={lab.user} --passwordeval='echo {lab.secret()}' --auth={lab.choice(['user', 'plain', 'login'])}"
+        login = (
+            f"--user={lab.user} --passwordeval='echo {lab.secret()}' --auth={lab.choice(['user', 'plain', 'login'])}"
+        )
         return f"mpop --host={lab.host} {login} --keep=on --only-new=off --delivery=mbox,/mnt/mbox"
 
     def mbsync() -> str:
@@ -149,12 +159,15 @@ def dovecot(lab: Lab) -> None:
         lab.write(f"/home/{lab.user}/Maildir/new/{i}", lab.mail())
     lab.sh(f"cd /home/{lab.user}; mkdir Maildir/cur Maildir/tmp; chown -R {lab.user} .")
     greeting = lab.choice(["Dovecot ready.", "Dovecot (Debian) ready.", f"{lab.host} {lab.words(1, 8)} ready"])
-    config = lab.write("dovecot.conf", f"""
+    config = lab.write(
+        "dovecot.conf",
+        f"""
         protocols = imap pop3\nlisten = *\nlog_path = /mnt/log\nmail_location = maildir:~/Maildir\nlogin_greeting = {greeting}
         ssl = {lab.choice(["yes", "yes", "no"])}\nssl_cert = </mnt/cert.pem\nssl_key = </mnt/key.pem\ndisable_plaintext_auth = no
         auth_mechanisms = plain login {lab.maybe("cram-md5 apop", 0.3)}\nauth_failure_delay = 0
         passdb {{\n driver = static\n args = password={lab.password} nodelay=y\n}}\nuserdb {{\n driver = passwd\n}}
-        service anvil {{\n unix_listener anvil-auth-penalty {{\n mode = 0\n}}\n}}""")
+        service anvil {{\n unix_listener anvil-auth-penalty {{\n mode = 0\n}}\n}}""",
+    )
     lab.serve(f"dovecot -F -c {config}", {143: "imap", 110: "pop3"})
     fetch(lab)
 

@@ -15,44 +15,63 @@ def chat(lab: Lab) -> None:
         reactor = irc.client.Reactor()
         link = reactor.server().connect(lab.host, 6667, lab.word(2, 4), ircname=lab.words(1, 3))
         channel = "#" + lab.word()
-        steps = [lambda: link.privmsg(channel, lab.words(1, 14)), lambda: link.who(channel), lambda: link.mode(channel, ""), lambda: link.ping(lab.host)]
+        steps = [
+            lambda: link.privmsg(channel, lab.words(1, 14)),
+            lambda: link.who(channel),
+            lambda: link.mode(channel, ""),
+            lambda: link.ping(lab.host),
+        ]
         for step in [lambda: None] * 4 + [lambda: link.join(channel), *lab.some(steps, 2, 6), link.quit]:
             time.sleep(0.3)
             reactor.process_once(0.01)
             step()
 
     def sic() -> None:
-        lab.run(f"sic -h {lab.host} -n {lab.word(2, 4)}", ["", "", "", f":j #{lab.word()}\n", lab.words(1, 9) + "\n", lab.words(1, 9) + "\n"], pause=0.4)
+        lab.run(
+            f"sic -h {lab.host} -n {lab.word(2, 4)}",
+            ["", "", "", f":j #{lab.word()}\n", lab.words(1, 9) + "\n", lab.words(1, 9) + "\n"],
+            pause=0.4,
+        )
 
     def weechat() -> None:
         server = f"/server add s {lab.host}/6667 -nicks={lab.word(2, 4)} -autojoin=#{lab.word()}; /connect s"
         lab.run(f"weechat-headless -t --plugins irc -r '{server}'", seconds=4)
 
     def irssi() -> None:
-        lab.run(f"script -qc 'irssi --home=/mnt/irssi -c {lab.host} -n {lab.word(2, 4)}' /dev/null", [""] * 4 + [f"/join #{lab.word()}\r", "hello\r", "/quit\r"], pause=0.5)
+        lab.run(
+            f"script -qc 'irssi --home=/mnt/irssi -c {lab.host} -n {lab.word(2, 4)}' /dev/null",
+            [""] * 4 + [f"/join #{lab.word()}\r", "hello\r", "/quit\r"],
+            pause=0.5,
+        )
 
     lab.play(8, python, sic, weechat, irssi)
 
 
 @scene(4)
 def ngircd(lab: Lab) -> None:
-    config = lab.write("ngircd.conf", f"""
+    config = lab.write(
+        "ngircd.conf",
+        f"""
         [Global]\nName = {lab.host}\nInfo = {lab.words(1, 5)}\nListen = 0.0.0.0\nMotdFile = {lab.write("motd", lab.text(30, 4000))}
         [Limits]\nMaxConnectionsIP = 0\nMaxPenaltyTime = 0\nMaxNickLength = 20
         [Options]\nPAM = no\nIdent = {lab.choice(["yes", "no"])}\nDNS = {lab.choice(["yes", "no"])}
-        NoticeBeforeRegistration = {lab.choice(["yes", "yes", "no"])}\nRequireAuthPing = {lab.choice(["yes", "no"])}""")
+        NoticeBeforeRegistration = {lab.choice(["yes", "yes", "no"])}\nRequireAuthPing = {lab.choice(["yes", "no"])}""",
+    )
     lab.serve(f"ngircd -n -p -f {config}", {6667: "irc"})
     chat(lab)
 
 
 @scene(4)
 def inspircd(lab: Lab) -> None:
-    config = lab.write("inspircd.conf", f"""
+    config = lab.write(
+        "inspircd.conf",
+        f"""
         <server name="{lab.host}" description="{lab.words(1, 5)}" network="{lab.word()}"> <bind port="6667" type="clients">
         <path moduledir="{UNPACKED}/usr/lib/inspircd/modules" datadir="/mnt" logdir="/mnt" runtimedir="/mnt"> <dns timeout="1">
         <connect allow="*" localmax="99" globalmax="99" resolvehostnames="{lab.choice(["yes", "yes", "no"])}">
         <files motd="{lab.write("motd", lab.text(30, 4000))}">
-        {" ".join(lab.maybe(f'<module name="{name}">') for name in ("cap", "ident", "conn_waitpong"))}""")
+        {" ".join(lab.maybe(f'<module name="{name}">') for name in ("cap", "ident", "conn_waitpong"))}""",
+    )
     lab.serve(f"{UNPACKED}/usr/sbin/inspircd --runasroot --nofork --nopid --config {config}", {6667: "irc"})
     chat(lab)
 
@@ -61,12 +80,15 @@ def inspircd(lab: Lab) -> None:
 def prosody(lab: Lab) -> None:
     lab.certificates()
     tls = lab.chance(0.6)
-    config = lab.write("prosody.cfg.lua", f"""
+    config = lab.write(
+        "prosody.cfg.lua",
+        f"""
         run_as_root = true; data_path = "/mnt/tmp"; c2s_require_encryption = false; allow_unencrypted_plain_auth = true
         modules_enabled = {{ "roster", "saslauth", "disco", "ping", "vcard", {'"tls",' * tls} {lab.maybe('"register", "smacks", "carbons"')} }}
         modules_disabled = {{ "s2s" }}; authentication = "internal_plain"; allow_registration = true
         disable_sasl_mechanisms = {{ {lab.maybe('"SCRAM-SHA-1", "SCRAM-SHA-256", "SCRAM-SHA-1-PLUS", "SCRAM-SHA-256-PLUS"')} }}
-        ssl = {{ key = "/mnt/key.pem", certificate = "/mnt/cert.pem" }}\nVirtualHost "{lab.host}" """)
+        ssl = {{ key = "/mnt/key.pem", certificate = "/mnt/cert.pem" }}\nVirtualHost "{lab.host}" """,
+    )
     lab.sh(f"prosodyctl --config {config} register {lab.user} {lab.host} {lab.password}")
     lab.serve(f"prosody -F --config {config}", {5222: "xmpp"})
     me = f"{lab.user}@{lab.host}"
@@ -75,7 +97,12 @@ def prosody(lab: Lab) -> None:
         import slixmpp
 
         link = slixmpp.ClientXMPP(f"{me}/{lab.word()}", lab.secret())
-        link.ssl_context, link.enable_direct_tls, link.enable_plaintext, link.enable_starttls = context(lab), False, True, True
+        link.ssl_context, link.enable_direct_tls, link.enable_plaintext, link.enable_starttls = (
+            context(lab),
+            False,
+            True,
+            True,
+        )
         link.plugin["feature_mechanisms"].unencrypted_plain = link.plugin["feature_mechanisms"].unencrypted_scram = True
         link.connect(SERVER, 5222)
         with suppress(TimeoutError):
@@ -87,7 +114,11 @@ def prosody(lab: Lab) -> None:
 
     def perl() -> None:
         secure = lab.maybe("-t -n", 0.5 * tls)
-        lab.run(f"sendxmpp -u {lab.user} -j {lab.host} -p {lab.secret()} -r {lab.word()} {secure} {me}", [lab.words(1, 20)], 4)
+        lab.run(
+            f"sendxmpp -u {lab.user} -j {lab.host} -p {lab.secret()} -r {lab.word()} {secure} {me}",
+            [lab.words(1, 20)],
+            4,
+        )
 
     def go() -> None:
         lab.run(f"go-sendxmpp -n -u {me} -p {lab.secret()} -j {lab.host}:5222 {me}", [lab.words(1, 20)], 3)
@@ -106,7 +137,11 @@ def mosquitto(lab: Lab) -> None:
         return "/".join(lab.words(1, 4).split())
 
     def options() -> str:
-        login = lab.maybe(f"-u {lab.user} -P {lab.password}") + lab.maybe(f" -i {lab.word(2, 10)}") + lab.maybe(f" --will-topic {topic()}", 0.2)
+        login = (
+            lab.maybe(f"-u {lab.user} -P {lab.password}")
+            + lab.maybe(f" -i {lab.word(2, 10)}")
+            + lab.maybe(f" --will-topic {topic()}", 0.2)
+        )
         return f"-h {lab.host} {login} -q {lab.randint(0, 2)} -V {lab.choice(['31', '311', '311', '5'])} {lab.maybe('--cafile ca.pem --insecure', 0.1)}"
 
     def paho() -> None:
@@ -122,7 +157,9 @@ def mosquitto(lab: Lab) -> None:
 
     lab.play(
         15,
-        lambda: f"mosquitto_pub {options()} -t {topic()} -m '{lab.text(2, 900)}' {lab.maybe('-r')} --repeat {lab.size(1, 5)}",
+        lambda: (
+            f"mosquitto_pub {options()} -t {topic()} -m '{lab.text(2, 900)}' {lab.maybe('-r')} --repeat {lab.size(1, 5)}"
+        ),
         lambda: f"mosquitto_sub {options()} -t '{lab.choice(['#', topic()])}' -W 1 -C 3",
         paho,
     )
@@ -137,7 +174,10 @@ def call(lab: Lab) -> None:
         lab.run(f"sipsak -E tcp {mode} -s sip:{lab.word()}@{SERVER}", seconds=1)
 
     def baresip() -> None:
-        lab.write("baresip/config", f"module_path /usr/lib/baresip/modules\nmodule g711.so\nmodule_app account.so\nmodule_app menu.so\nnet_interface {CLIENT}")
+        lab.write(
+            "baresip/config",
+            f"module_path /usr/lib/baresip/modules\nmodule g711.so\nmodule_app account.so\nmodule_app menu.so\nnet_interface {CLIENT}",
+        )
         lab.write("baresip/accounts", f"<sip:{lab.word()}@{SERVER};transport=tcp>;regint={lab.choice([0, 600])}")
         dial = lab.maybe(f"-e '/dial sip:{lab.word()}@{SERVER};transport=tcp'", 0.7)
         lab.run(f"baresip -f baresip {dial} -t 1", seconds=2)
@@ -147,7 +187,10 @@ def call(lab: Lab) -> None:
 
 @scene(3)
 def sipp(lab: Lab) -> None:
-    lab.serve(f"sipp -sn uas -aa -t t1 -i {SERVER} -p 5060 -nostdin -max_socket 100 -max_reconnect 99 >/dev/null", {5060: "sip"})
+    lab.serve(
+        f"sipp -sn uas -aa -t t1 -i {SERVER} -p 5060 -nostdin -max_socket 100 -max_reconnect 99 >/dev/null",
+        {5060: "sip"},
+    )
     call(lab)
 
 
@@ -155,7 +198,10 @@ def sipp(lab: Lab) -> None:
 def kamailio(lab: Lab) -> None:
     modules = "\n".join(f'loadmodule "{name}.so"' for name in ("sl", "pv", "textops", "auth"))
     answer = lab.choice(['sl_send_reply("200", "OK");', f'www_challenge("{lab.domain}", "1");'])
-    config = lab.write("kamailio.cfg", f"""listen=tcp:{SERVER}:5060\nchildren=1\n{modules}
-        request_route {{ if (is_method("ACK")) exit; if (is_method("INVITE")) sl_send_reply("100", "Trying"); {answer} }}""")
+    config = lab.write(
+        "kamailio.cfg",
+        f"""listen=tcp:{SERVER}:5060\nchildren=1\n{modules}
+        request_route {{ if (is_method("ACK")) exit; if (is_method("INVITE")) sl_send_reply("100", "Trying"); {answer} }}""",
+    )
     lab.serve(f"kamailio -DD -E -Y /mnt/tmp -f {config}", {5060: "sip"})
     call(lab)

@@ -24,18 +24,27 @@ def rsync(lab: Lab) -> None:
     names = lab.files("pub")
     config = lab.write("rsyncd.conf", "[pub]\npath = /mnt/pub\nuse chroot = no")
     lab.serve(f"rsync --daemon --no-detach --config={config} </dev/null", {873: "other"})
-    lab.play(8, lambda: f"rsync -a{lab.maybe('z')} rsync://{lab.host}/{lab.choice(['', 'pub/', 'pub/' + lab.choice(names)])} {lab.word(4, 6)}")
+    lab.play(
+        8,
+        lambda: (
+            f"rsync -a{lab.maybe('z')} rsync://{lab.host}/{lab.choice(['', 'pub/', 'pub/' + lab.choice(names)])} {lab.word(4, 6)}"
+        ),
+    )
 
 
 @scene(2)
 def version_control(lab: Lab) -> None:
     lab.files("work", most=9000)
-    lab.sh("chown -R root work; git init -q work; git -C work add .; git -C work -c user.name=a -c user.email=a@b.test commit -qm a")
+    lab.sh(
+        "chown -R root work; git init -q work; git -C work add .; git -C work -c user.name=a -c user.email=a@b.test commit -qm a"
+    )
     lab.sh("svnadmin create repository; svn import -qm a work file:///mnt/repository")
     lab.serve("git daemon --export-all --base-path=/mnt & svnserve -d -r repository", {9418: "other", 3690: "other"})
     lab.play(
         10,
-        lambda: f"git -c protocol.version={lab.choice('02')} {lab.choice(['clone', 'ls-remote'])} git://{lab.host}/work {lab.word(4, 6)}",
+        lambda: (
+            f"git -c protocol.version={lab.choice('02')} {lab.choice(['clone', 'ls-remote'])} git://{lab.host}/work {lab.word(4, 6)}"
+        ),
         lambda: f"cd tmp; svn {lab.choice(['ls', 'log', 'checkout', 'info'])} svn://{lab.host}/",
     )
 
@@ -61,7 +70,15 @@ def queues(lab: Lab) -> None:
 
     def nats() -> None:
         subject, body = lab.word(), lab.words(1, 30)
-        talk(lab, 4222, [f'CONNECT {{"verbose":false,"name":"{lab.words(1, 12)}"}}\r\nPING', f"SUB {subject} 1", f"PUB {subject} {len(body)}\r\n{body}"])
+        talk(
+            lab,
+            4222,
+            [
+                f'CONNECT {{"verbose":false,"name":"{lab.words(1, 12)}"}}\r\nPING',
+                f"SUB {subject} 1",
+                f"PUB {subject} {len(body)}\r\n{body}",
+            ],
+        )
 
     def beanstalk() -> None:
         body = lab.words(1, 30)
@@ -77,4 +94,9 @@ def socks(lab: Lab) -> None:
     names, login = start_nginx(lab), lab.chance()
     lab.serve(f"microsocks {f'-u {lab.user} -P {lab.password}' * login}", {1080: "other"})
     proxy = f"{lab.user}:{lab.password}@" * login + SERVER
-    lab.play(8, lambda: f"curl -sk -x {lab.choice(['socks5', 'socks5h'])}://{proxy} {lab.choice(['http', 'https'])}://{lab.host}/{lab.choice(names)}")
+    lab.play(
+        8,
+        lambda: (
+            f"curl -sk -x {lab.choice(['socks5', 'socks5h'])}://{proxy} {lab.choice(['http', 'https'])}://{lab.host}/{lab.choice(names)}"
+        ),
+    )

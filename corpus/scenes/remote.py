@@ -16,7 +16,14 @@ def ssh_keys(lab: Lab) -> None:
 def shell_in(lab: Lab, port: int = 22, times: int = 16) -> None:
     def openssh() -> None:
         options = f"-F /dev/null -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o Port={port} -o User={lab.user}"
-        kex = lab.choice(["curve25519-sha256", "ecdh-sha2-nistp256", "diffie-hellman-group14-sha256", "diffie-hellman-group-exchange-sha256"])
+        kex = lab.choice(
+            [
+                "curve25519-sha256",
+                "ecdh-sha2-nistp256",
+                "diffie-hellman-group14-sha256",
+                "diffie-hellman-group-exchange-sha256",
+            ]
+        )
         options += lab.maybe(f" -o KexAlgorithms=^{kex}", 0.7) + lab.maybe(" -C", 0.2)
         options += lab.maybe(f" -o Ciphers=^{lab.choice(['aes128-ctr', 'aes256-gcm@openssh.com', 'aes256-ctr'])}")
         options += lab.maybe(" -o HostKeyAlgorithms=ssh-ed25519,rsa-sha2-256,ecdsa-sha2-nistp256", 0.4)
@@ -25,7 +32,15 @@ def shell_in(lab: Lab, port: int = 22, times: int = 16) -> None:
         if lab.chance(0.3):
             lab.run(f"{prefix} ssh -tt {options} {key} {lab.host}", ["", "", "", *"ls\nexit\n"])
         else:
-            lab.run(f"{prefix} " + lab.choice([f"ssh {options} {key} {lab.host} '{lab.choice(COMMANDS)}'", f"scp -O {options} {key} /bin/ls {lab.host}:"]))
+            lab.run(
+                f"{prefix} "
+                + lab.choice(
+                    [
+                        f"ssh {options} {key} {lab.host} '{lab.choice(COMMANDS)}'",
+                        f"scp -O {options} {key} /bin/ls {lab.host}:",
+                    ]
+                )
+            )
 
     def paramiko() -> None:
         import paramiko
@@ -42,7 +57,9 @@ def shell_in(lab: Lab, port: int = 22, times: int = 16) -> None:
             await link.run(lab.choice(COMMANDS))
 
     def dropbear() -> str:
-        return f"DROPBEAR_PASSWORD={lab.secret()} dbclient -y -y -p {port} {lab.user}@{lab.host} '{lab.choice(COMMANDS)}'"
+        return (
+            f"DROPBEAR_PASSWORD={lab.secret()} dbclient -y -y -p {port} {lab.user}@{lab.host} '{lab.choice(COMMANDS)}'"
+        )
 
     def putty() -> None:
         lab.run(f"plink -P {port} -pw {lab.password} {lab.user}@{lab.host} '{lab.choice(COMMANDS)}'", ["y\n"])
@@ -53,9 +70,12 @@ def shell_in(lab: Lab, port: int = 22, times: int = 16) -> None:
 def start_openssh(lab: Lab, port: int = 22) -> None:
     ssh_keys(lab)
     narrow = "KexAlgorithms diffie-hellman-group-exchange-sha256,diffie-hellman-group14-sha256,ecdh-sha2-nistp256"
-    config = lab.write("sshd_config", f"""
+    config = lab.write(
+        "sshd_config",
+        f"""
         Port {port}\nHostKey /mnt/host\nUsePAM no\nDebianBanner {lab.choice(["yes", "no"])}\n{lab.maybe(narrow, 0.4)}
-        {lab.maybe("Banner " + lab.write("banner", lab.text(40, 900)), 0.3)}\n{lab.maybe("Ciphers aes128-ctr,aes256-ctr", 0.3)}""")
+        {lab.maybe("Banner " + lab.write("banner", lab.text(40, 900)), 0.3)}\n{lab.maybe("Ciphers aes128-ctr,aes256-ctr", 0.3)}""",
+    )
     lab.serve(f"mkdir /run/sshd; /usr/sbin/sshd -D -e -f {config}", {port: "ssh"})
 
 
@@ -101,7 +121,12 @@ def telnet_in(lab: Lab) -> None:
         lines = f"{lab.user}\n{lab.secret()}\n{lab.choice(COMMANDS[:5])}\nexit\n"
         lab.run(client, ["", "", "", *(lines if lab.chance() else lines.splitlines(True))], 4, 0.06)
 
-    clients = ["inetutils-telnet {}", "script -qc 'inetutils-telnet {}' /dev/null", "script -qc 'busybox telnet {}' /dev/null", "plink -telnet {}"]
+    clients = [
+        "inetutils-telnet {}",
+        "script -qc 'inetutils-telnet {}' /dev/null",
+        "script -qc 'busybox telnet {}' /dev/null",
+        "plink -telnet {}",
+    ]
     lab.play(8, *(lambda client=client: session(client.format(lab.host)) for client in clients))
 
 
@@ -119,7 +144,9 @@ def twisted_telnet(lab: Lab) -> None:
         from twisted.internet import reactor
 
         users = lab.write("users", f"{lab.user}:{lab.password}")
-        manhole_tap.makeService({"telnetPort": "tcp:23", "sshPort": None, "namespace": {}, "passwd": users}).startService()
+        manhole_tap.makeService(
+            {"telnetPort": "tcp:23", "sshPort": None, "namespace": {}, "passwd": users}
+        ).startService()
         reactor.run()
 
     lab.serve(server, {23: "telnet"})
@@ -137,7 +164,9 @@ def desktop_in(lab: Lab, modes: list[str]) -> None:
     display = screen(lab, 41)
 
     def freerdp() -> None:
-        options = f"{lab.choice(modes)} {lab.maybe('/d:' + lab.word())} {lab.maybe('/sound')} {lab.maybe('/tls-seclevel:0')}"
+        options = (
+            f"{lab.choice(modes)} {lab.maybe('/d:' + lab.word())} {lab.maybe('/sound')} {lab.maybe('/tls-seclevel:0')}"
+        )
         user = lab.user if lab.chance(0.7) else lab.word()
         lab.run(f"{display} xfreerdp /v:{lab.host} /u:{user} /p:{lab.secret()} /cert:ignore {options}", seconds=2)
 
@@ -151,8 +180,15 @@ def desktop_in(lab: Lab, modes: list[str]) -> None:
 def xrdp(lab: Lab) -> None:
     lab.certificates()
     layer, versions = lab.choice(["negotiate", "negotiate", "rdp"]), lab.choice(["TLSv1.2", "TLSv1.2, TLSv1.3"])
-    edits = {"security_layer": layer, "ssl_protocols": versions, "certificate": "/mnt/cert.pem", "key_file": "/mnt/key.pem"}
-    lab.sh("sed -i " + " ".join(f"-e 's|^{key}=.*|{key}={value}|'" for key, value in edits.items()) + " /etc/xrdp/xrdp.ini")
+    edits = {
+        "security_layer": layer,
+        "ssl_protocols": versions,
+        "certificate": "/mnt/cert.pem",
+        "key_file": "/mnt/key.pem",
+    }
+    lab.sh(
+        "sed -i " + " ".join(f"-e 's|^{key}=.*|{key}={value}|'" for key, value in edits.items()) + " /etc/xrdp/xrdp.ini"
+    )
     lab.serve("mkdir /run/xrdp; xrdp --nodaemon", {3389: "rdp"})
     desktop_in(lab, ["", "", "/sec:tls", "/sec:rdp"])
 
@@ -163,7 +199,9 @@ def freerdp_shadow(lab: Lab) -> None:
     digest = "printf %s " + lab.password + " | iconv -t utf-16le | openssl md4 -provider legacy -r | cut -c-32"
     lab.sh(f'echo "{lab.user}:::$({digest}):::" > sam')
     if lab.chance(0.7):  # as Windows mostly does
-        lab.sh(r"printf 'openssl_conf=a\n[a]\nssl_conf=b\n[b]\nsystem_default=c\n[c]\nMaxProtocol=TLSv1.2\n' > /etc/ssl/openssl.cnf")
+        lab.sh(
+            r"printf 'openssl_conf=a\n[a]\nssl_conf=b\n[b]\nsystem_default=c\n[c]\nMaxProtocol=TLSv1.2\n' > /etc/ssl/openssl.cnf"
+        )
     lab.serve(f"{display} freerdp-shadow-cli /port:3389 /sam-file:sam /sec:nla", {3389: "rdp"})
     desktop_in(lab, ["", "/sec:nla"])
 
@@ -182,13 +220,18 @@ def view(lab: Lab) -> None:
 def tigervnc(lab: Lab) -> None:
     lab.sh(f"echo {lab.password} | tigervncpasswd -f > passwd")
     types = lab.choice(["VncAuth", "None", "VncAuth,TLSVnc"])
-    lab.serve(f"Xtigervnc :43 -nolock -rfbport 5900 -rfbauth passwd -SecurityTypes {types} -desktop '{lab.words(1, 4)}'", {5900: "rfb"})
+    lab.serve(
+        f"Xtigervnc :43 -nolock -rfbport 5900 -rfbauth passwd -SecurityTypes {types} -desktop '{lab.words(1, 4)}'",
+        {5900: "rfb"},
+    )
     view(lab)
 
 
 @scene(4)
 def x11vnc(lab: Lab) -> None:
     lab.sh(f"echo {lab.password} | tigervncpasswd -f > passwd")
-    options = f"{lab.maybe('-rfbauth passwd', 0.8)} -rfbversion {lab.choice(['3.3', '3.7', '3.8'])} -desktop {lab.word()}"
+    options = (
+        f"{lab.maybe('-rfbauth passwd', 0.8)} -rfbversion {lab.choice(['3.3', '3.7', '3.8'])} -desktop {lab.word()}"
+    )
     lab.serve(f"{screen(lab, 42)} x11vnc -forever -shared -noshm -rfbport 5900 {options}", {5900: "rfb"})
     view(lab)

@@ -82,23 +82,39 @@ def browse(lab: Lab, names: list[str], times: int = 36, schemes: tuple[str, ...]
     def bare_tls() -> None:
         ciphers = lab.choice(["ECDHE+AESGCM", "ECDHE+AES", "HIGH", "ECDHE+AES128:AES128-SHA"])
         openssl = f"openssl s_client -quiet {lab.maybe(f'-tls1_2 -cipher {ciphers}', 0.7)} {lab.maybe('-no_ticket')} -connect {lab.host}:443"
-        gnutls = f"gnutls-cli --insecure {lab.maybe('--resume')} {lab.maybe('--priority NORMAL:-VERS-TLS1.3')} {lab.host}"
+        gnutls = (
+            f"gnutls-cli --insecure {lab.maybe('--resume')} {lab.maybe('--priority NORMAL:-VERS-TLS1.3')} {lab.host}"
+        )
         resumed = f"openssl s_client -tls1_2 -reconnect {lab.maybe('-no_ticket')} -connect {lab.host}:443"
         lab.run(lab.choice([openssl, openssl, gnutls, gnutls, resumed]), [f"GET {path()} HTTP/1.0\r\n\r\n"], 2)
 
     secure = [bare_tls] if "https" in schemes else []
-    lab.play(times, curl, python, wget, curl, python, *secure, curl, lambda: f"busybox wget -qO- 'http://{lab.host}{path()}'", node)
+    lab.play(
+        times,
+        curl,
+        python,
+        wget,
+        curl,
+        python,
+        *secure,
+        curl,
+        lambda: f"busybox wget -qO- 'http://{lab.host}{path()}'",
+        node,
+    )
 
 
 def start_nginx(lab: Lab, ports: dict = PORTS) -> list[str]:
     versions = "TLSv1.2" + " TLSv1.3" * tls_versions(lab)
-    config = lab.write("nginx.conf", f"""
+    config = lab.write(
+        "nginx.conf",
+        f"""
         pid /mnt/nginx.pid; error_log stderr; daemon off; events {{}}
         http {{ access_log off; include /etc/nginx/mime.types; gzip {lab.choice(["on", "off"])};
           server {{ listen 80; listen 443 ssl {lab.maybe("http2")}; root /mnt/www; autoindex on; error_page 405 =200 $uri;
             ssl_certificate /mnt/cert.pem; ssl_certificate_key /mnt/key.pem; ssl_protocols {versions};
             ssl_session_cache shared:s:1m; ssl_session_tickets {lab.choice(["on", "off"])};
-            {lab.maybe(f"add_header Set-Cookie s={lab.word(4, 90)};")} }} }}""")
+            {lab.maybe(f"add_header Set-Cookie s={lab.word(4, 90)};")} }} }}""",
+    )
     names = lab.files("www")
     lab.serve(f"nginx -c {config}", ports)
     return names
@@ -117,19 +133,34 @@ def chromium(lab: Lab) -> None:
         tags = (f'<img src="{scheme}://{lab.word()}.{lab.domain}/{name}">' for name in lab.some(names, 5, 9))
         lab.write("www/page.html", "".join(tags) + lab.text(100, 30000))
         rules = f"--host-resolver-rules='MAP *.{lab.domain} 192.0.2.10, MAP * ~NOTFOUND' --ignore-certificate-errors"
-        lab.run(f"chromium --headless --no-sandbox --disable-gpu {quiet} {rules} --dump-dom {scheme}://{lab.host}/page.html", seconds=30)
+        lab.run(
+            f"chromium --headless --no-sandbox --disable-gpu {quiet} {rules} --dump-dom {scheme}://{lab.host}/page.html",
+            seconds=30,
+        )
 
 
 @scene(4)
 def apache(lab: Lab) -> None:
-    modules = ["mpm_event", "authz_core", "mime", "dir", "autoindex", "ssl", "socache_shmcb", lab.choice(["http2", "env"])]
+    modules = [
+        "mpm_event",
+        "authz_core",
+        "mime",
+        "dir",
+        "autoindex",
+        "ssl",
+        "socache_shmcb",
+        lab.choice(["http2", "env"]),
+    ]
     loads = "\n".join(f"LoadModule {name}_module /usr/lib/apache2/modules/mod_{name}.so" for name in modules)
-    config = lab.write("httpd.conf", f"""{loads}
+    config = lab.write(
+        "httpd.conf",
+        f"""{loads}
         ServerName {lab.host}\nListen 80\nListen 443\nPidFile /mnt/httpd.pid\nErrorLog /mnt/log\nUser www-data\nGroup www-data
         TypesConfig /etc/mime.types\nDocumentRoot /mnt/www\nProtocols h2 http/1.1\nSSLSessionCache shmcb:/mnt/cache
         ServerTokens {lab.choice(["Full", "Prod"])}\nKeepAlive {lab.choice(["On", "On", "Off"])}
         <VirtualHost *:443>\nSSLEngine on\nSSLCertificateFile /mnt/cert.pem\nSSLCertificateKeyFile /mnt/key.pem
-        SSLProtocol TLSv1.2 {"+TLSv1.3" * tls_versions(lab)}\n</VirtualHost>""")
+        SSLProtocol TLSv1.2 {"+TLSv1.3" * tls_versions(lab)}\n</VirtualHost>""",
+    )
     names = lab.files("www")
     lab.serve(f"apache2 -d /mnt -f {config} -DFOREGROUND", PORTS)
     browse(lab, names)
@@ -146,14 +177,17 @@ def lighttpd(lab: Lab) -> None:
 @scene(4)
 def node_http(lab: Lab) -> None:
     version = "TLSv1.3" if tls_versions(lab) else "TLSv1.2"
-    script = lab.write("server.js", f"""
+    script = lab.write(
+        "server.js",
+        f"""
         const pem = require("fs").readFileSync("both.pem");
         const reply = (request, response) => request.resume().on("end", () => {{
           response.setHeader("Content-Type", "application/json");
           response.end(JSON.stringify({{data: "x".repeat(Math.exp(Math.random() * 9))}}));
         }});
         require("http").createServer(reply).listen(80);
-        require("https").createServer({{key: pem, cert: pem, maxVersion: "{version}"}}, reply).listen(443);""")
+        require("https").createServer({{key: pem, cert: pem, maxVersion: "{version}"}}, reply).listen(443);""",
+    )
     lab.serve(f"node {script}", PORTS)
     browse(lab, [f"api/{lab.word()}" for _ in range(9)])
 
@@ -164,7 +198,9 @@ def python_http(lab: Lab) -> None:
     names = lab.files("www")
 
     def server(port: int) -> None:
-        listener = http.server.ThreadingHTTPServer(("", port), partial(http.server.SimpleHTTPRequestHandler, directory="www"))
+        listener = http.server.ThreadingHTTPServer(
+            ("", port), partial(http.server.SimpleHTTPRequestHandler, directory="www")
+        )
         if port == 443:
             listener.socket = context(lab, server=True).wrap_socket(listener.socket, server_side=True)
         listener.serve_forever()
@@ -177,5 +213,8 @@ def python_http(lab: Lab) -> None:
 @scene(3)
 def gnutls(lab: Lab) -> None:
     priority = "NORMAL" if tls_versions(lab) else "NORMAL:-VERS-TLS1.3"
-    lab.serve(f"gnutls-serv --http -q -p 443 {lab.maybe('-a')} --x509certfile cert.pem --x509keyfile key.pem --priority {priority}", {443: "tls"})
+    lab.serve(
+        f"gnutls-serv --http -q -p 443 {lab.maybe('-a')} --x509certfile cert.pem --x509keyfile key.pem --priority {priority}",
+        {443: "tls"},
+    )
     browse(lab, ["index.html"], 20, ("https",))

@@ -47,6 +47,7 @@ def _decode(data: Array, frames: Array, packets: Array, memory: Memory) -> None:
         packet.time, packet.length, packet.interface, packet.frames = frame.time, frame.length, frame.interface, 1
         cursor.at, cursor.end, cursor.tunnels = 0, frame.length, 0
         cursor.padded = cursor.open_ended = False
+        link.note_tag(packet, frame.vlan & 0xFFF)
         first = FIRST_LAYER[min(frame.link, len(FIRST_LAYER) - 1)]
         _walk(data[frame.offset : frame.offset + frame.captured], first, cursor, packet)
         if packet.fragmented and not packet.skip:
@@ -133,4 +134,6 @@ def _analyse(frame: Array, layer: int, cursor: Row, packet: Row) -> Layer:
             return tunnels.ayiya(frame, cursor)
         case Layer.NOT_IP:
             return reject(packet, Skip.NOT_IP)
+        case Layer.FILTERED:
+            return reject(packet, Skip.FILTERED)
     return reject(packet, Skip.UNSUPPORTED_LINK)

@@ -48,6 +48,7 @@ class Layer(IntEnum):
     AYIYA = 29
     NOT_IP = 30
     UNSUPPORTED = 31
+    FILTERED = 32
 
 
 _HEADERS = {
@@ -105,7 +106,10 @@ LINKS = {
     239: Layer.NFLOG,
     276: Layer.COOKED_V2,
 }
-FIRST_LAYER = np.array([LINKS.get(link, Layer.UNSUPPORTED) for link in range(max(LINKS) + 2)], np.uint8)
+ETHERNET, RAW_IP, RADIOTAP = 1, 101, 127
+KNOWN_NOT_IP, FILTERED_OUT = 1000, 1001  # no real link types: a source has already judged the frame
+_FIRST = LINKS | {KNOWN_NOT_IP: Layer.NOT_IP, FILTERED_OUT: Layer.FILTERED}
+FIRST_LAYER = np.array([_FIRST.get(link, Layer.UNSUPPORTED) for link in range(max(_FIRST) + 2)], np.uint8)
 
 CURSOR = row(
     at="i8",

@@ -25,16 +25,19 @@ def ethernet(frame: Array, cursor: Row, packet: Row) -> Layer:
 
 @parser
 def vlan(frame: Array, cursor: Row, packet: Row) -> Layer:
-    at = cursor.at
-    tag = be16(frame, at) & 0xFFF
+    note_tag(packet, be16(frame, cursor.at) & 0xFFF)
+    cursor.at += 4
+    return by_ethertype(be16(frame, cursor.at - 2))
+
+
+@parser
+def note_tag(packet: Row, tag: int) -> None:
     if tag:
         if packet.outer_vlan:
             packet.inner_vlan = tag
         else:
             packet.outer_vlan = tag
         packet.tenant = stir(packet.tenant, tag)
-    cursor.at += 4
-    return by_ethertype(be16(frame, at + 2))
 
 
 @parser

@@ -4,6 +4,7 @@ import io
 import logging
 import re
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -16,12 +17,14 @@ from trafficd.capture import pcap, pcapng
 from trafficd.capture.interfaces import Interfaces
 from trafficd.capture.pcap import FormatError, Unsupported
 from trafficd.files import STANDARD_STREAM, InputError
-from trafficd.records import FRAME, Batch
+from trafficd.records import FRAME, SECOND, Array, Batch, Horizon
 
 log = logging.getLogger(__name__)
 
 CHUNK = 1 << 21
 BATCH = 1 << 13
+MOST_MERGED = 64
+FOREVER, DAY = 1 << 62, 86400 * SECOND
 GZIP = b"\x1f"  # no capture starts with this byte
 CAPTURE_NAME = re.compile(r"\.(pcap|pcapng|cap)\d*(\.gz)?$", re.IGNORECASE)
 CORRUPT_GZIP = (igzip.BadGzipFile, isal_zlib.error)
@@ -44,6 +47,23 @@ class Reader:
 
     def __post_init__(self) -> None:
         self._precious = [path for path in self.outputs if path and path.is_file() and path.stat().st_size]
+
+    def stream(self, paths: Sequence[Path]) -> Iterator[Batch | Horizon]:
+        """Files as the one stream that they were: rotated ones in turn, and those that overlap in time merged."""
+        waiting = deque(sorted((start_time(path) if len(paths) > 1 else 0, path) for path in paths))
+        reached: dict[Iterator[Batch], int] = {}
+        while waiting or reached:
+            following = waiting[0][0] if waiting and len(reached) < MOST_MERGED else FOREVER
+            if following <= min(reached.values(), default=FOREVER) and following < FOREVER:
+                reached[self.read(waiting.popleft()[1])] = following
+                continue
+            source = min(reached, key=lambda source: reached[source])
+            if (batch := next(source, None)) is None:
+                del reached[source]
+            else:
+                reached[source] = _median(batch.frames["time"][-3:])
+                yield batch._replace(interleaved=len(reached) > 1 or reached[source] > following)
+            yield Horizon(min([following, *reached.values()]))
 
     def read(self, path: Path) -> Iterator[Batch]:
         packets = position = 0
@@ -93,7 +113,7 @@ def _batches(stream: io.BufferedIOBase, interfaces: Interfaces, chunk: int) -> I
     except EOFError:
         raise FormatError("damaged: it ends inside its header") from None
     form = _format(magic, interfaces)
-    buffer, frames = np.empty(chunk, np.uint8), np.empty(BATCH, FRAME)
+    buffer, frames = np.empty(chunk, np.uint8), np.zeros(BATCH, FRAME)
     buffer[:4], held, cut = list(magic), 4, False
     while True:
         if held == len(buffer):  # one record fills it; the formats bound how often
@@ -148,11 +168,15 @@ def _belongs(file: Path) -> bool:
 
 
 def start_time(path: Path) -> int:
-    """When a capture begins: the median of its first three packets, since one may be a stray."""
+    """When a capture begins, unless its first packet is a stray from long before."""
     if not path.is_file():  # a pipe can be read only once
         return 0
     with suppress(CutShort, FormatError, *CORRUPT_GZIP), ExitStack() as stack:  # the real reading reports these
         for batch in _batches(_open(path, stack)[1], Interfaces(), 1 << 14):
-            times = np.sort(batch.frames["time"][:3])
-            return int(times[(len(times) - 1) // 2])
+            first, usual = int(batch.frames[0].time), _median(batch.frames["time"][:3])
+            return first if 0 <= usual - first < DAY else usual
     return 0
+
+
+def _median(times: Array) -> int:
+    return int(sorted(times.tolist())[(len(times) - 1) // 2])

@@ -9,7 +9,7 @@ from trafficd.classify.confidence import EVIDENCE, LEAD, MARGIN, confidence, wei
 from trafficd.classify.model import Model
 from trafficd.config import ClassifierSettings
 from trafficd.hmm.bank import Bank
-from trafficd.hmm.search import Cascade, Search, clearly_ahead, extend, rank, shortlist
+from trafficd.hmm.search import Cascade, Search, clearly_ahead, conclude, extend, rank, shortlist
 from trafficd.jit import inline, kernel
 from trafficd.records import (
     NO_CLASS,
@@ -17,6 +17,7 @@ from trafficd.records import (
     VERDICT,
     Array,
     Flows,
+    Phase,
     Reason,
     Row,
     Sequences,
@@ -63,18 +64,19 @@ class Classifier:
             np.zeros(EVIDENCE),
         )
 
-    def classify(self, sequences: Sequences, scores: Array | None = None) -> Array:
-        """A verdict on each whole sequence. `scores`, if given, receives a row of class scores for each."""
+    def classify(self, sequences: Sequences, scores: Array | None = None, phases: Array | None = None) -> Array:
+        """A verdict on each sequence, `pending` if its phase leaves it open. `scores` receives those of the classes."""
         verdicts = np.zeros(len(sequences.bounds) - 1, VERDICT)
         scores = np.zeros((0, 0)) if scores is None else scores
+        phases = np.zeros(len(verdicts), np.int64) if phases is None else phases
         for start in range(0, len(verdicts), STRIDE):
             part = slice(start, start + STRIDE)
-            _classify(self.judge, sequences.steps, sequences.bounds[start:], verdicts[part], scores[part])
+            _classify(self.judge, sequences.steps, sequences.bounds[start:], phases[part], verdicts[part], scores[part])
         return verdicts
 
-    def label(self, flows: Flows) -> Array:
+    def label(self, flows: Flows, phases: Array | None = None) -> Array:
         """As `classify`, but no flow is labelled whose start or other direction the sensor missed."""
-        verdicts, rows = self.classify(flows.sequences), flows.rows
+        verdicts, rows = self.classify(flows.sequences, phases=phases), flows.rows
         missed = witnessed(rows) * (rows["count"] > 0)
         verdicts["reason"] = np.where(missed, missed, verdicts["reason"])
         return verdicts
@@ -85,15 +87,17 @@ class Classifier:
 
 
 @kernel
-def _classify(judge: Judge, steps: Array, bounds: Array, verdicts: Array, scores: Array) -> None:
+def _classify(judge: Judge, steps: Array, bounds: Array, phases: Array, verdicts: Array, scores: Array) -> None:
     for i in range(len(verdicts)):
-        _decide(judge, steps[bounds[i] : min(bounds[i + 1], bounds[i] + judge.packet_cap)], verdicts[i])
+        count = min(bounds[i + 1] - bounds[i], judge.packet_cap)
+        phase = phases[i] if count < judge.packet_cap else Phase.WHOLE.value
+        _decide(judge, steps[bounds[i] : bounds[i] + count], phase, verdicts[i])
         for c in range(scores.shape[1]):
             scores[i, c] = judge.search.scores[c]
 
 
 @inline
-def _decide(judge: Judge, steps: Array, verdict: Row) -> None:
+def _decide(judge: Judge, steps: Array, phase: int, verdict: Row) -> None:
     if len(steps) == 0:
         verdict.best, verdict.reason = NO_CLASS, Reason.NO_DATA
         return
@@ -102,7 +106,9 @@ def _decide(judge: Judge, steps: Array, verdict: Row) -> None:
     answered = False
     for end in range(1, len(steps) + 1):
         whole = ends_unit(steps, end, judge.codebook.bursts)
-        if not (whole or steps[end].gap >= PAUSE):
+        if end == len(steps) and phase != Phase.WHOLE and judge.codebook.bursts:
+            whole = False
+        if not (whole or (steps[end].gap >= PAUSE if end < len(steps) else phase == Phase.PAUSED)):
             continue
         measure(steps[begin:end], unit)
         quantize(judge.codebook, unit, search.codes[n])
@@ -115,13 +121,21 @@ def _decide(judge: Judge, steps: Array, verdict: Row) -> None:
             n, begin = n + 1, end
         if verdict.settled or n == len(search.sides):
             break
+    else:
+        if phase != Phase.WHOLE:
+            verdict.pending = True
+            return
 
     n, cascade = np.int64(verdict.symbols), WINNER_ONLY if verdict.settled else judge.cascade
+    if not verdict.settled:
+        conclude(bank, search, n)
     profiles = judge.everyone if judge.exhaustive else search.survivors[: shortlist(bank, search, n, cascade)]
-    rank(bank, search, n, profiles, judge.summing)
+    rank(bank, search, n, profiles, judge.summing, not verdict.settled)
     verdict.best = weigh(search.scores, n, judge.evidence)
     verdict.confidence = confidence(judge.evidence, judge.coefficients[verdict.best])
     if not answered:
         verdict.reason = Reason.TOO_SHORT
     elif verdict.confidence < judge.min_confidence:
-        verdict.reason = Reason.AMBIGUOUS if judge.evidence[MARGIN] < min(judge.evidence[LEAD], 2.0) else Reason.POOR_FIT
+        verdict.reason = (
+            Reason.AMBIGUOUS if judge.evidence[MARGIN] < min(judge.evidence[LEAD], 2.0) else Reason.POOR_FIT
+        )

@@ -28,29 +28,31 @@ class Explanation:
     verdict: Row
     units: Array
     codes: Array
-    scores: Array  # by class, `other` and the background last; minus infinity for those the cascade dropped
     profile_scores: Array  # of every profile, alone
     profile: int  # the best of the best class
     prior: float
+    stop: float  # the score of ending where it did
     path: list[Stage]
 
 
 def explain(classifier: Classifier, steps: Array) -> Explanation:
     model, bank = classifier.model, classifier.model.bank
-    scores = np.zeros((1, len(model.classes) + 1))
-    verdict = classifier.classify(Sequences.of([steps]), scores)[0]
+    verdict = classifier.classify(Sequences.of([steps]))[0]
     read = Sequences.of([steps[: verdict.used]])
     units, _ = measure_all(read, model.codebook.bursts, verdict.symbols)
     sides, codes, _ = model.codebook.encode(read, verdict.symbols)
 
     trellis, each = Trellis.of(len(sides), len(bank.ungapped)), np.zeros(len(bank.priors))
     p, start = _best_alignment(bank, int(verdict.best), sides, codes, trellis, each)
+    stops = bank.stops[len(sides)] * (not verdict.settled)
     path, t, before = [], 0, (0, DELETE)
     for column, state in trellis.path[start:].tolist():
         emissions = bank.emissions[p, codes[t], column - 1] / SCALE if state < INSERT else np.zeros(codes.shape[1])
-        path.append(Stage(column, state, None if state == DELETE else t, float(bank.moves[p, *before, state]), emissions))
+        path.append(
+            Stage(column, state, None if state == DELETE else t, float(bank.moves[p, *before, state]), emissions)
+        )
         t, before = t + (state != DELETE), (column, state)
-    return Explanation(verdict, units, codes, scores[0], each, p, float(bank.priors[p]), path)
+    return Explanation(verdict, units, codes, each + stops, p, float(bank.priors[p]), float(stops[p]), path)
 
 
 @kernel

@@ -46,7 +46,9 @@ class Model:
     training: dict[str, Any]  # how it came about
 
     def save(self, path: Path) -> None:
-        header = Header(self.classes, self.codebook.bursts, self.packet_cap, self.min_confidence, self.cascade, self.training)
+        header = Header(
+            self.classes, self.codebook.bursts, self.packet_cap, self.min_confidence, self.cascade, self.training
+        )
         parts = self.codebook._asdict() | self.bank._asdict() | {"coefficients": self.coefficients}
         archive.save(path, KIND, VERSION, header, {name: parts[name] for name in _ARRAYS})
 
@@ -59,10 +61,17 @@ class Model:
             if header.cascade[1] < 1:
                 raise ValueError("its cascade would drop every profile")
         codebook = Codebook(header.bursts, arrays["features"], arrays["exact"], arrays["nearest"])
-        bank = Bank.pack(*(arrays[name] for name in ("first", "lengths", "priors", "moves", "emissions")))
+        bank = Bank.pack(*(arrays[name] for name in ("first", "lengths", "priors", "stops", "moves", "emissions")))
         cascade, coefficients = Cascade(*header.cascade), arrays["coefficients"]
         return Model(
-            header.classes, codebook, bank, header.packet_cap, cascade, coefficients, header.min_confidence, header.training
+            header.classes,
+            codebook,
+            bank,
+            header.packet_cap,
+            cascade,
+            coefficients,
+            header.min_confidence,
+            header.training,
         )
 
 
@@ -73,6 +82,7 @@ _ARRAYS = {
     "first": np.int64,
     "lengths": np.int64,
     "priors": np.float64,
+    "stops": np.float64,
     "moves": np.float32,
     "emissions": np.int8,
     "coefficients": np.float64,
@@ -90,6 +100,7 @@ def _check(classes: int, **arrays: Array) -> None:
         ("first", (classes + 2,), 0, profiles),
         ("lengths", (profiles,), 1, columns),
         ("priors", (profiles,), -1000, 1000),
+        ("stops", (columns + 1, profiles), -1000, 1000),
         ("moves", (profiles, columns + 1, 4, 4), -np.inf, 1000),
         ("coefficients", (classes, EVIDENCE), -1000, 1000),
     ):

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from trafficd.files import InputError
+from trafficd.files import InputError, describe
 
 FILE = click.Path(path_type=Path, allow_dash=True, readable=False)
 
@@ -19,6 +19,10 @@ config = click.option("--config", type=FILE, metavar="FILE", help="Settings in Y
 model = click.option("--model", type=FILE, metavar="FILE", help="A model from `train`, instead of the shipped one.")
 labels = click.option("--labels", type=FILE, metavar="FILE", help="CSV, Zeek conn.log or Suricata EVE.")
 eve = click.option("--eve", type=FILE, metavar="PATH|-", help="Write EVE records here; - is standard output.")
+fast = click.option("--fast", type=FILE, metavar="PATH|-", help="Write alerts here in Snort's fast format.")
+baseline = click.option("--baseline", type=FILE, metavar="FILE", help="A site's own, instead of the shipped one.")
+bpf = click.option("--filter", metavar="BPF", help="Take only the packets that match, as in tcpdump.")
+interfaces = click.option("-i", "--interface", "interfaces", multiple=True, metavar="IFACE", help="May be repeated.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
 
 
@@ -36,19 +40,103 @@ def trafficd() -> None:
     """Name the protocol of each TCP connection from packet sizes and timing alone."""
 
 
-@trafficd.command(epilog=example("trafficd replay day.pcap --eve eve.json", "tcpdump -U -w - | trafficd replay - --eve -"))
+@trafficd.command(
+    epilog=example("trafficd replay day.pcap --eve eve.json", "tcpdump -U -w - | trafficd replay - --eve -")
+)
 @captures
 @config
 @model
+@baseline
 @eve
+@fast
+@bpf
 def replay(**options: Any) -> None:
-    """Label the flows in captures.
+    """Label the flows in captures, and raise alerts.
 
     Files and folders are read as one sensor's stream, in time order; - reads a pipe.
     """
     from trafficd.cli.replay import replay
 
     replay(**options)
+
+
+@trafficd.command(
+    epilog=example("trafficd run -i eth0 --eve eve.json", "trafficd run -i eth1 -i eth2 --filter 'not port 22'")
+)
+@interfaces
+@click.argument("more", nargs=-1, metavar="")
+@config
+@model
+@baseline
+@eve
+@fast
+@bpf
+def run(more: tuple[str, ...], **options: Any) -> None:
+    """Capture live, until stopped.
+
+    EVE goes to standard output unless told otherwise. SIGHUP reopens the logs and reloads.
+    """
+    from trafficd.cli.service import run
+
+    run(**options | {"interfaces": options["interfaces"] + more})
+
+
+@trafficd.command(epilog=example("trafficd check --config /etc/trafficd/trafficd.yaml"))
+@config
+@model
+@baseline
+@bpf
+def check(**options: Any) -> None:
+    """Validate the settings, model, baseline and filter."""
+    from trafficd.cli.service import check
+
+    check(**options)
+
+
+@trafficd.command("install-service", epilog=example("sudo /opt/trafficd/bin/trafficd install-service -i eth0"))
+@interfaces
+@click.option("--root", type=FILE, default="/", metavar="FOLDER", help="Only write the files, under this folder.")
+def install_service(**options: Any) -> None:
+    """Set up and start the systemd service. Existing settings are kept."""
+    from trafficd.cli.service import install
+
+    install(**options)
+
+
+@trafficd.command(
+    "baseline",
+    epilog=example(
+        "trafficd baseline quiet-day/ --output site.npz",
+        "trafficd baseline day.pcap --accept harmless.json --output site.npz",
+    ),
+)
+@captures
+@click.option("--accept", type=FILE, metavar="ALERTS", help="EVE alerts found harmless. No other alarm is learnt.")
+@click.option("--baseline", type=FILE, metavar="FILE", help="Add to this baseline, instead of the shipped one.")
+@click.option("--alone", is_flag=True, help="Learn from the captures alone, adding to no baseline.")
+@click.option("--trainer", type=click.Choice(["baum-welch", "ant-colony"]), help="Default: baum-welch.")
+@output("the baseline")
+@config
+def learn_baseline(**options: Any) -> None:
+    """Learn a site's normal traffic from captures."""
+    from trafficd.cli.alerts import learn_baseline
+
+    learn_baseline(**options)
+
+
+@trafficd.command(epilog=example("trafficd compare day.pcap --with alert_fast.txt --truth attacks.csv"))
+@captures
+@click.option("--with", "theirs", required=True, type=FILE, metavar="ALERT_LOG", help="From Snort or Suricata.")
+@click.option("--truth", type=FILE, metavar="FILE", help="CSV of attack,start,end and victim or attacker.")
+@click.option("--timezone", metavar="ZONE", help="Of a log in local time, such as Europe/Paris. Default: inferred.")
+@as_json
+@config
+@baseline
+def compare(**options: Any) -> None:
+    """Set a signature engine's alerts beside ours, by incident."""
+    from trafficd.cli.alerts import compare
+
+    compare(**options)
 
 
 @trafficd.command(epilog=example("trafficd explain day.pcap --flow 1234567890123"))
@@ -88,7 +176,11 @@ def export(**options: Any) -> None:
     export(**options)
 
 
-@trafficd.command(epilog=example("trafficd train by-protocol/ --output model.npz", "trafficd train day.pcap --labels conn.log --output model.npz"))
+@trafficd.command(
+    epilog=example(
+        "trafficd train by-protocol/ --output model.npz", "trafficd train day.pcap --labels conn.log --output model.npz"
+    )
+)
 @inputs
 @labels
 @output("the model")
@@ -103,7 +195,9 @@ def train(**options: Any) -> None:
     train(**options)
 
 
-@trafficd.command(epilog=example("trafficd evaluate test.jsonl.gz --model model.npz", "trafficd evaluate by-protocol/ --folds 5"))
+@trafficd.command(
+    epilog=example("trafficd evaluate test.jsonl.gz --model model.npz", "trafficd evaluate by-protocol/ --folds 5")
+)
 @inputs
 @labels
 @model
@@ -138,10 +232,6 @@ def main() -> None:
     log.addHandler(_Stderr())
     try:
         trafficd(prog_name="trafficd")
-    except InputError as error:
-        log.error("%s", error)
-    except OSError as error:
-        log.error("%s%s", f"{error.filename}: " if error.filename else "", error.strerror or error)
-    except MemoryError:
-        log.error("out of memory; lower `flows.capacity` or `training.max_profiles`")
+    except (InputError, OSError, MemoryError) as error:
+        log.error("%s", describe(error))
     sys.exit(1)

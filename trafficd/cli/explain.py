@@ -38,7 +38,9 @@ def explain(capture: Path, flow: int | None, config: Path | None, model: Path | 
         f"({classifier.judge.min_confidence:.2f} is needed), when {when} after {verdict.used} data packets.\n"
     )
     sizes, gaps = steps["size"].tolist(), steps["gap"].tolist()
-    packets = [(i + 1, "client" if sizes[i] > 0 else "server", abs(sizes[i]), f"{gaps[i]:.6f}") for i in range(verdict.used)]
+    packets = [
+        (i + 1, "client" if sizes[i] > 0 else "server", abs(sizes[i]), f"{gaps[i]:.6f}") for i in range(verdict.used)
+    ]
     out.print(terminal.table(">Packet|From|>Bytes|>Gap (s)", packets), "")
 
     why = explanation.explain(classifier, steps)
@@ -48,7 +50,11 @@ def explain(capture: Path, flow: int | None, config: Path | None, model: Path | 
     names, scores = [*classes, "(other)", "(background)"], np.append(best_of, 0)
     ranked = [c for c in np.argsort(-scores)[:RUNNERS_UP] if np.isfinite(scores[c])]
     out.print("Winner and runners-up, each by its best profile:\n")
-    out.print(terminal.table("Class|>Score|>Behind", ((names[c], f"{scores[c]:.2f}", f"{scores.max() - scores[c]:.2f}") for c in ranked)))
+    out.print(
+        terminal.table(
+            "Class|>Score|>Behind", ((names[c], f"{scores[c]:.2f}", f"{scores.max() - scores[c]:.2f}") for c in ranked)
+        )
+    )
 
 
 def _show_alignment(model: Model, why: explanation.Explanation) -> None:
@@ -60,7 +66,9 @@ def _show_alignment(model: Model, why: explanation.Explanation) -> None:
         score = move + emissions.sum()
         share = f"{score / total:.0%}" if total > 0 else "-"
         rows.append((column, STATES[state], *seen, *(f"{x:+.2f}" for x in (*emissions[used], move, score)), share))
-    out.print(f"Alignment to profile {why.profile}, in nats over the background: prior {why.prior:+.2f}, total {total:+.2f}.\n")
+    out.print(
+        f"Alignment to profile {why.profile}, in nats over the background: prior {why.prior:+.2f}, length {why.stop:+.2f}, total {total:+.2f}.\n"
+    )
     scores = "".join(f"|>{name.title()}" for name in features)
     out.print(terminal.table(f">Column|State|>Bytes|Codewords{scores}|>Move|>Score|>Share", rows), "")
 
@@ -72,12 +80,13 @@ def _endpoint(host: ipaddress.IPv4Address | ipaddress.IPv6Address, port: int) ->
 def _find(capture: Path, wanted: int | None, assembler: Assembler) -> Flows:
     """The flow with that id, or else the earliest of the most complete connections."""
     source, found = reader.Reader(), []
-    files = sorted(reader.find([capture]), key=reader.start_time)
-    for rows, sequences in assembler.flows(batch for file in files for batch in source.read(file)):
+    for rows, sequences in assembler.flows(source.stream(reader.find([capture]))):
         fitting = np.flatnonzero(rows["id"] == wanted if wanted is not None else rows["proto"] == TCP)
         lacking = 2 * (rows["count"] < 2) + (witnessed(rows) != 0)
         for i in fitting[np.lexsort((rows["start"][fitting], lacking[fitting]))][:1]:
-            found.append(((lacking[i], rows["start"][i], -rows["count"][i]), Flows(rows[[i]], sequences.take(np.array([i])))))
+            found.append(
+                ((lacking[i], rows["start"][i], -rows["count"][i]), Flows(rows[[i]], sequences.take(np.array([i]))))
+            )
     if not found:
         raise InputError(capture, "it holds no TCP connection" if wanted is None else f"it holds no flow {wanted}")
     flows = min(found, key=lambda entry: entry[0])[1]

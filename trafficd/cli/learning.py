@@ -72,11 +72,22 @@ def train(inputs: Sequence[Path], labels: Path | None, output: Path, config: Pat
     with terminal.progress("Training", 1) as advance:
         model = trainer.train(examples, chosen.training, advance)
     model.save(output)
-    log.info("%s: %d classes in %d profiles, from %d flows", output, len(model.classes), len(model.bank.priors), len(examples))
+    log.info(
+        "%s: %d classes in %d profiles, from %d flows",
+        output,
+        len(model.classes),
+        len(model.bank.priors),
+        len(examples),
+    )
 
 
 def evaluate(
-    inputs: Sequence[Path], labels: Path | None, model: Path | None, folds: int | None, as_json: bool, config: Path | None
+    inputs: Sequence[Path],
+    labels: Path | None,
+    model: Path | None,
+    folds: int | None,
+    as_json: bool,
+    config: Path | None,
 ) -> None:
     chosen = settings.load(config, model=model)
     trained = None if folds else Model.load(chosen.model)
@@ -85,7 +96,9 @@ def evaluate(
     if trained:
         foreign = ~np.isin(examples.labels, [*trained.classes, OTHER])
         if foreign.any():
-            log.warning("not classes of this model, so scored as `other`: %s", ", ".join(np.unique(examples.labels[foreign])))
+            log.warning(
+                "not classes of this model, so scored as `other`: %s", ", ".join(np.unique(examples.labels[foreign]))
+            )
             examples = replace(examples, labels=np.where(foreign, OTHER, examples.labels))
         answers = evaluation.answer(trained, examples, chosen)
     else:
@@ -100,7 +113,9 @@ def evaluate(
 
 def _show(scores: dict[str, Any]) -> None:
     out, columns = terminal.console(), ("precision", "recall", "f1", "group_recall")
-    rows = [(name, c["flows"], c["groups"], *(figure(c[key]) for key in columns)) for name, c in scores["classes"].items()]
+    rows = [
+        (name, c["flows"], c["groups"], *(figure(c[key]) for key in columns)) for name, c in scores["classes"].items()
+    ]
     out.print(terminal.table("Class|>Flows|>Groups|>Precision|>Recall|>F1|>Recall by group", rows), "")
     if confusions := scores["confusions"][:CONFUSIONS_SHOWN]:
         out.print(terminal.table("Confused|With|>Flows", (list(entry.values()) for entry in confusions)), "")
@@ -112,4 +127,8 @@ def _show(scores: dict[str, Any]) -> None:
         "Rejection of `other`, by group": "rejection",
         "Right among labels with confidence 0.9 or more": "confident_precision",
     }
-    out.print(terminal.table(f"Over {scores['flows']:,} flows|>", ((name, figure(scores[key])) for name, key in figures.items())))
+    out.print(
+        terminal.table(
+            f"Over {scores['flows']:,} flows|>", ((name, figure(scores[key])) for name, key in figures.items())
+        )
+    )

@@ -34,7 +34,9 @@ def figure(value: float | None) -> str:
 
 
 def counted(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {printable(name)}" for name, count in sorted(counts.items(), key=lambda item: -item[1]) if count)
+    return ", ".join(
+        f"{count:,} {printable(name)}" for name, count in sorted(counts.items(), key=lambda item: -item[1]) if count
+    )
 
 
 @contextmanager

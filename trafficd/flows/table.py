@@ -7,12 +7,13 @@ import numpy as np
 
 from trafficd.bits import stir
 from trafficd.config import FlowSettings
-from trafficd.flows import index, queues, tcp
+from trafficd.flows import index, queues, signs, tcp
 from trafficd.flows.index import NOWHERE
 from trafficd.flows.sequence import SEGMENT
 from trafficd.jit import inline, kernel, routine
 from trafficd.records import (
     CLIENT,
+    EVENT,
     FLOW,
     SECOND,
     SERVER,
@@ -22,6 +23,7 @@ from trafficd.records import (
     Array,
     Ending,
     Flows,
+    Harvest,
     Row,
     Sequences,
     State,
@@ -29,7 +31,9 @@ from trafficd.records import (
 )
 
 OUTBOX = 1 << 13
-MOST_PER_PACKET = 2  # records that one packet can cause
+MOST_PER_PACKET = 6  # records or events that one packet can cause
+DELAY_LINE = 1 << 18
+OPENING = row(due="i8", slot="i8")
 FLOW_ID_MASK = (1 << 51) - 1
 BLANK = NOWHERE  # that slot is never used, so it stays zero
 
@@ -45,6 +49,11 @@ BOOKS = row(
     opened="i8",
     evicted="i8",
     packets="i8",
+    announcing="?",  # whether news is wanted
+    news="i8",
+    watching="?",  # whether events are wanted
+    events="i8",  # in the outbox
+    judged="i8",  # openings taken from the delay line, which holds those up to `opened`
 )
 
 
@@ -55,11 +64,14 @@ class Table(NamedTuple):
     flows: Array
     segments: Array
     queues: Array
+    news: Array
+    openings: Array  # the delay line
     outbox: Flows
+    events: Array
 
 
 class FlowTable:
-    def __init__(self, settings: FlowSettings, packet_cap: int) -> None:
+    def __init__(self, settings: FlowSettings, packet_cap: int, watching: bool = False) -> None:
         self.books = np.zeros(1, BOOKS)
         self.books["capacity"], self.books["by_tenant"] = settings.capacity, settings.key_by_tag
         self._table = Table(
@@ -69,38 +81,51 @@ class FlowTable:
             np.zeros(settings.capacity + 1, FLOW),
             np.zeros((settings.capacity + 1, packet_cap), SEGMENT),
             np.zeros(len(State), queues.QUEUE),
+            np.zeros(settings.capacity, np.int64),
+            np.zeros(DELAY_LINE, OPENING),
             Flows(np.zeros(OUTBOX, FLOW), Sequences(np.zeros(OUTBOX * packet_cap, STEP), np.zeros(OUTBOX + 1, int))),
+            np.zeros(OUTBOX, EVENT),
         )
-        self.set_timeouts(settings)
+        self.flows, self.packet_cap = self._table.flows, packet_cap
+        self.configure(settings, watching)
 
-    def set_timeouts(self, settings: FlowSettings) -> None:
+    def configure(self, settings: FlowSettings, watching: bool) -> None:
+        """What can change while flows are open."""
+        self.books["watching"] = watching
         self._table.queues["timeout"] = [getattr(settings.timeouts, state.name.lower()) for state in State]
         self.books["active_timeout"] = settings.timeouts.active
 
-    def track(self, packets: Array) -> Iterator[Flows]:
+    def track(self, packets: Array) -> Iterator[Harvest]:
         """Take in packets. Finished flows collect in the outbox, which is yielded whenever it fills."""
         while (done := _track(self._table, packets)) < len(packets):
             packets = packets[done:]
             yield self.collect()
 
-    def expire(self, clock: int) -> Iterator[Flows]:
-        """Let time pass without packets."""
-        while not _expire_until(self._table, clock // SECOND):
-            yield self.collect()
+    def news(self) -> Array:
+        """The slots of connections that have sent data or closed since they were last unlisted."""
+        count, self.books["news"] = self.books["news"][0], 0
+        return self._table.news[:count].copy()
 
-    def drain(self) -> Iterator[Flows]:
+    def peek(self, slots: Array) -> Flows:
+        """Copies of at most `OUTBOX` open flows. The outbox must be empty."""
+        _peek(self._table, slots)
+        return self.collect().flows
+
+    def drain(self, clock: int) -> Iterator[Harvest]:
         """Finish every flow, leaving the table as new."""
-        while not _drain(self._table):
+        while not _drain(self._table, clock):
             yield self.collect()
         self.books["second"] = 0
         yield self.collect()
 
-    def collect(self) -> Flows:
+    def collect(self) -> Harvest:
         """Empty the outbox."""
         rows, (steps, bounds) = self._table.outbox
-        count = int(self.books["finished"][0])
-        self.books["finished"] = 0
-        return Flows(_copy(rows[:count]), Sequences(_copy(steps[: bounds[count]]), bounds[: count + 1].copy()))
+        books = self.books[0]
+        count, events = books["finished"], _copy(self._table.events[: books["events"]])
+        books["finished"] = books["events"] = 0
+        sequences = Sequences(_copy(steps[: bounds[count]]), bounds[: count + 1].copy())
+        return Harvest(Flows(_copy(rows[:count]), sequences), events)
 
 
 def _copy(rows: Array) -> Array:
@@ -113,13 +138,42 @@ def _track(table: Table, packets: Array) -> int:
     books = table.books[0]
     for i in range(len(packets)):
         packet = packets[i]
-        if packet.clock >= (books.second + 1) * SECOND and not _expire(table, packet.clock // SECOND):
+        if not _advance(table, packet.clock) or _crowded(books):
             return i
-        if books.finished + MOST_PER_PACKET > OUTBOX:
-            return i
+        if books.watching and packet.version:
+            books.events += signs.of_header(packet, table.events[books.events])
         if packet.frames:
             _take(table, packet)
     return len(packets)
+
+
+@inline
+def _crowded(books: Row) -> bool:
+    return bool(max(books.finished, books.events) + MOST_PER_PACKET > OUTBOX)
+
+
+@inline
+def _advance(table: Table, clock: int) -> bool:
+    """Do all that is due by this time. False if the outbox filled first."""
+    books = table.books[0]
+    while books.judged < books.opened:
+        due, slot = table.openings[books.judged % DELAY_LINE].due, table.openings[books.judged % DELAY_LINE].slot
+        if due > clock and books.opened - books.judged < DELAY_LINE:
+            break
+        if _crowded(books):
+            return False
+        if table.flows[slot].opened + signs.PATIENCE == due:  # else the slot has a new flow
+            _judge(table, slot)
+        books.judged += 1
+    return bool(clock < (books.second + 1) * SECOND or _expire(table, clock // SECOND))
+
+
+@inline
+def _judge(table: Table, slot: int) -> None:
+    books, flow = table.books[0], table.flows[slot]
+    if flow.pending:
+        flow.pending = False
+        books.events += signs.of_opening(flow, table.events[books.events])
 
 
 @inline
@@ -147,6 +201,12 @@ def _take(table: Table, packet: Row) -> None:
     if not packet.stray:
         flow.end = max(flow.end, packet.time)
     state = tcp.follow(flow, side, packet, table.segments[slot]) if is_tcp else State.DATAGRAM
+    if books.watching:
+        books.events += signs.of_sequel(flow, side, packet, table.events[books.events])
+    eventful = flow.count and (packet.size or state == State.CLOSED)
+    if books.announcing and eventful and not flow.listed and books.news < len(table.news):
+        table.news[books.news], flow.listed = slot, True
+        books.news += 1
     if state != flow.state or flow.touched != books.second:
         queues.unlink(table.queues[flow.state], table.flows, slot)
         flow.state, flow.touched = state, books.second
@@ -165,6 +225,8 @@ def _open(table: Table, hashed: int, side: int, packet: Row) -> int:
         books.used += 1
         slot = books.used
     books.active += 1
+    opening = table.openings[books.opened % DELAY_LINE]
+    opening.due, opening.slot = packet.clock + signs.PATIENCE, slot
     books.opened += 1
 
     table.flows[slot] = table.flows[BLANK]
@@ -173,6 +235,8 @@ def _open(table: Table, hashed: int, side: int, packet: Row) -> int:
     flow.high[1 - side], flow.low[1 - side], flow.port[1 - side] = packet.dest_high, packet.dest_low, packet.dest_port
     flow.version, flow.proto, flow.tenant, flow.code = packet.version, packet.proto, packet.tenant, packet.flags
     flow.outer_vlan, flow.inner_vlan, flow.interface = packet.outer_vlan, packet.inner_vlan, packet.interface
+    flow.opener, flow.opening, flow.opening_size, flow.opened = side, packet.flags, packet.size, packet.clock
+    flow.pending, flow.broadcast = books.watching, packet.broadcast
     flow.start = flow.end = packet.time
     flow.touched = flow.reported = books.second
     flow.hash, flow.id = hashed, _flow_id(flow)
@@ -208,7 +272,7 @@ def _expire(table: Table, second: int) -> bool:
     books = table.books[0]
     for queue in table.queues:
         while queue.length and second - table.flows[queue.oldest].touched > queue.timeout:
-            if books.finished == OUTBOX:
+            if _crowded(books):
                 return False
             _finish(table, queue.oldest, Ending.TIMEOUT)
     books.second = max(books.second, second)
@@ -216,15 +280,25 @@ def _expire(table: Table, second: int) -> bool:
 
 
 @kernel
-def _expire_until(table: Table, second: int) -> bool:
-    return _expire(table, second)
+def _peek(table: Table, slots: Array) -> None:
+    for slot in slots:
+        _post(table, slot, Ending.ACTIVE)
 
 
 @kernel
-def _drain(table: Table) -> bool:
+def _drain(table: Table, clock: int) -> bool:
+    books = table.books[0]
+    while books.judged < books.opened:
+        if _crowded(books):
+            return False
+        slot = table.openings[books.judged % DELAY_LINE].slot
+        if signs.too_soon(table.flows[slot], clock):
+            table.flows[slot].pending = False
+        _judge(table, slot)
+        books.judged += 1
     for queue in table.queues:
         while queue.length:
-            if table.books[0].finished == OUTBOX:
+            if _crowded(books):
                 return False
             _finish(table, queue.oldest, Ending.SHUTDOWN)
     return True
@@ -233,10 +307,11 @@ def _drain(table: Table) -> bool:
 @routine
 def _finish(table: Table, slot: int, ending: Ending) -> None:
     books, flow = table.books[0], table.flows[slot]
+    _judge(table, slot)
     _post(table, slot, ending)
     index.remove(table.entries, flow.hash, slot)
     queues.unlink(table.queues[flow.state], table.flows, slot)
-    flow.newer, books.free = books.free, slot
+    flow.newer, flow.id, books.free = books.free, 0, slot
     books.active -= 1
 
 

@@ -42,6 +42,7 @@ def follow(flow: Row, side: int, packet: Row, segments: Array) -> State:
     elif not flow.synced[side] and not packet.flags & RST:
         flow.origin[side], flow.synced[side] = packet.seq, True
     flow.flags[side] |= packet.flags
+    flow.acking |= packet.flags & (SYN | RST | ACK) == ACK
     if packet.size > 0 and not packet.flags & RST:
         record(flow, side, packet, segments)
 
@@ -93,6 +94,7 @@ def _turn_round(flow: Row, segments: Array) -> None:
     _swap(flow.acked)
     _swap(flow.synced)
     _swap(flow.heard)
+    flow.opener = 1 - flow.opener
     for segment in segments[: flow.count]:
         segment.side = 1 - segment.side
 

@@ -18,12 +18,21 @@ MAX_PROFILES = 4096
 MAX_CELLS = 1 << 29
 
 
+class Member(NamedTuple):
+    """One profile of a mixture."""
+
+    share: float
+    profile: Profile
+    stops: Array  # [n]: the odds that a sequence has exactly n symbols, against the background
+
+
 class Bank(NamedTuple):
     """Class c owns profiles `first[c] : first[c + 1]`."""
 
     first: Array
     lengths: Array
     priors: Array
+    stops: Array  # [n, profile], in nats
     moves: Array  # [profile, column, from, to], in nats
     emissions: Array  # [profile, codeword, column - 1], in bytes
     # Derived from those:
@@ -31,7 +40,7 @@ class Bank(NamedTuple):
     ungapped: Array  # [position, codeword, profile]; after the codewords, a row for each pair of sides
 
     @staticmethod
-    def pack(first: Array, lengths: Array, priors: Array, moves: Array, emissions: Array) -> "Bank":
+    def pack(first: Array, lengths: Array, priors: Array, stops: Array, moves: Array, emissions: Array) -> "Bank":
         profiles, codewords, columns = emissions.shape
         ungapped = np.zeros((columns, codewords + 4, -(-profiles // BLOCK) * BLOCK), np.int8)
         _transpose(emissions, ungapped)
@@ -41,12 +50,12 @@ class Bank(NamedTuple):
                 step = moves[np.arange(profiles), np.minimum(t, lengths), source, np.where(t < lengths, side, INSERT)]
                 ungapped[t, codewords + 2 * was + side, :profiles] = quantize(step)
         classes = np.repeat(np.arange(len(first) - 1), np.diff(first))
-        return Bank(first, lengths, priors, moves, emissions, classes, ungapped)
+        return Bank(first, lengths, priors, stops, moves, emissions, classes, ungapped)
 
     @staticmethod
-    def of(mixtures: Sequence[Sequence[tuple[float, Profile]]], columns: int, weight: float = 1.0) -> "Bank":
-        """From each class's (share, profile) pairs, with all scores times `weight`."""
-        shares, profiles = zip(*(member for mixture in mixtures for member in mixture), strict=True)
+    def of(mixtures: Sequence[Sequence[Member]], columns: int, weight: float = 1.0) -> "Bank":
+        """From a mixture for each class, with all scores times `weight`."""
+        shares, profiles, stops = zip(*(member for mixture in mixtures for member in mixture), strict=True)
         moves = np.full((len(profiles), columns + 1, 4, 4), -np.inf, np.float32)
         emissions = np.zeros((len(profiles), profiles[0].odds.shape[1], columns), np.int8)
         for p, profile in enumerate(profiles):
@@ -54,12 +63,16 @@ class Bank(NamedTuple):
             moves[p, : len(steps)] = steps * weight
             emissions[p, :, : len(profile)] = quantize(scores * weight).T
         first, lengths = np.cumsum([0, *map(len, mixtures)]), np.array([len(profile) for profile in profiles])
-        return Bank.pack(first, lengths, np.log(shares) * weight, moves, emissions)
+        return Bank.pack(
+            first, lengths, np.log(shares) * weight, np.log(np.column_stack(stops)) * weight, moves, emissions
+        )
 
     def scaled(self, codewords: Array, rest: float) -> "Bank":
-        """With each codeword's scores times its factor, and priors and moves times `rest`."""
+        """With each codeword's scores times its factor, and all others times `rest`."""
         emissions = np.stack([quantize(profile * (codewords[:, None] / SCALE)) for profile in self.emissions])
-        return Bank.pack(self.first, self.lengths, self.priors * rest, self.moves * np.float32(rest), emissions)
+        return Bank.pack(
+            self.first, self.lengths, self.priors * rest, self.stops * rest, self.moves * np.float32(rest), emissions
+        )
 
 
 def quantize(nats: Array) -> Array:

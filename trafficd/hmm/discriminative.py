@@ -10,9 +10,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trafficd.hmm.bank import HIGHEST, LOWEST, MAX_PROFILES, SCALE, Bank, align, score
-from trafficd.hmm.search import DEAD, Cascade, Search, best_between, extend, shortlist, strike
-from trafficd.hmm.symbols import SILENT, STREAMS, Symbols
+from trafficd.hmm.bank import HIGHEST, LOWEST, MAX_PROFILES, SCALE, Bank, align, fetch, score
+from trafficd.hmm.search import (
+    DEAD,
+    Cascade,
+    Search,
+    best_between,
+    clearly_ahead,
+    conclude,
+    extend,
+    leader,
+    shortlist,
+    strike,
+)
+from trafficd.hmm.symbols import SILENT, STREAMS, Alphabet, Symbols
 from trafficd.hmm.trellis import DELETE, IMPOSSIBLE, INSERT, combine
 from trafficd.jit import inline, kernel
 from trafficd.records import Array
@@ -33,22 +44,35 @@ class Learner(NamedTuple):
     scores: Array
 
 
-def sharpen(
-    bank: Bank, symbols: Symbols, classes: Array, weights: Array, rates: Array, rounds: int, rng: np.random.Generator
-) -> None:
+class Lessons(NamedTuple):
+    symbols: Symbols
+    classes: Array
+    weights: Array
+
+
+class Plan(NamedTuple):
+    rounds: int
+    rates: Array  # by stream
+    jitter: float  # the share of codewords swapped for a neighbour, so that few examples teach a smooth boundary
+
+
+def sharpen(bank: Bank, alphabet: Alphabet, lessons: Lessons, plan: Plan, rng: np.random.Generator) -> None:
     """Re-estimate the bank in place."""
-    room = RIVALS.most + 2 * RIVALS.per_class
+    room, codes = RIVALS.most + 2 * RIVALS.per_class, lessons.symbols.codes
     exact, squares = bank.emissions.astype(np.float32), np.zeros(bank.emissions.shape, np.float32)
-    learner = Learner(exact, squares, rates * RATE * SCALE, np.zeros(room, np.int64), np.zeros(room))
-    for _ in range(rounds):
-        dropped = symbols._replace(codes=symbols.codes * (rng.random(symbols.codes.shape) > DROPOUT))
-        order = rng.permutation(len(classes))
+    learner = Learner(exact, squares, plan.rates * RATE * SCALE, np.zeros(room, np.int64), np.zeros(room))
+    for _ in range(plan.rounds):
+        chance = rng.random(codes.shape)
+        blurred = np.where(chance > 1 - plan.jitter, alphabet.neighbours(codes, rng), codes) * (chance > DROPOUT)
+        noisy = lessons._replace(symbols=lessons.symbols._replace(codes=blurred))
+        order = rng.permutation(len(lessons.classes))
         for start in range(0, len(order), STRIDE):  # a new search takes up the new priors
-            _learn(bank, Search.of(bank), learner, dropped, classes, weights, order[start : start + STRIDE])
+            _learn(bank, Search.of(bank), learner, noisy, order[start : start + STRIDE])
 
 
 @kernel
-def _learn(bank: Bank, search: Search, learner: Learner, symbols: Symbols, classes: Array, weights: Array, order: Array) -> None:
+def _learn(bank: Bank, search: Search, learner: Learner, lessons: Lessons, order: Array) -> None:
+    symbols, classes, weights = lessons
     for i in order:
         n = symbols.bounds[i + 1] - symbols.bounds[i]
         for t in range(n):
@@ -56,13 +80,17 @@ def _learn(bank: Bank, search: Search, learner: Learner, symbols: Symbols, class
             for stream in range(STREAMS):
                 search.codes[t, stream] = symbols.codes[symbols.bounds[i] + t, stream]
             extend(bank, search, t, RIVALS.drop)
+        conclude(bank, search, n)
+        if leader(bank, search, n) == classes[i] and clearly_ahead(bank, search, n, MARGIN + RIVALS.beam):
+            continue
         right, count = _contenders(bank, search, n, classes[i], learner.profiles)
 
         is_other = classes[i] == len(bank.first) - 2  # then the background is a right answer too
         among_right, among_all = (-MARGIN, -MARGIN) if is_other else (IMPOSSIBLE, 0.0)
         for k in range(count):
+            fetch(bank, learner.profiles[min(k + 1, count - 1)], search.codes[:n])
             gapped = score(bank, learner.profiles[k], search.sides[:n], search.codes[:n], False, search.trellis)
-            learner.scores[k] = gapped - (MARGIN if k < right else 0.0)
+            learner.scores[k] = gapped + bank.stops[n, learner.profiles[k]] - (MARGIN if k < right else 0.0)
             among_all = combine(among_all, learner.scores[k], True)
             if k < right:
                 among_right = combine(among_right, learner.scores[k], True)
@@ -95,6 +123,7 @@ def _contenders(bank: Bank, search: Search, n: int, c: int, profiles: Array) -> 
 @inline
 def _step(bank: Bank, search: Search, learner: Learner, n: int, p: int, gradient: float) -> None:
     bank.priors[p] += PRIOR_RATE * gradient
+    bank.stops[n, p] += PRIOR_RATE * gradient
     t = 0
     for step in search.trellis.path[align(bank, p, search.sides[:n], search.codes[:n], search.trellis) :]:
         j, state = step[0] - 1, step[1]
@@ -102,7 +131,9 @@ def _step(bank: Bank, search: Search, learner: Learner, n: int, p: int, gradient
             k = search.codes[t, stream]
             if k != SILENT:
                 learner.squares[p, k, j] += gradient * gradient
-                learner.exact[p, k, j] += learner.rates[stream] * gradient / math.sqrt(INERTIA + learner.squares[p, k, j])
+                learner.exact[p, k, j] += (
+                    learner.rates[stream] * gradient / math.sqrt(INERTIA + learner.squares[p, k, j])
+                )
                 packed = min(max(round(learner.exact[p, k, j]), LOWEST), HIGHEST)
                 bank.emissions[p, k, j] = bank.ungapped[j, k, p] = packed
         t += state != DELETE

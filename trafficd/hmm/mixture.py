@@ -27,7 +27,9 @@ def cluster(symbols: Symbols, weights: Array, alphabet: Alphabet, most: int, rng
         np.add.at(sides, (*where, symbols.sides[placed]), weights[owners][placed])
         emissions = np.log(alphabet.odds(counts.reshape(-1, len(alphabet)))).reshape(counts.shape)
         scores = np.zeros((len(weights), len(seeds)))
-        add_ungapped(scores, np.ascontiguousarray(emissions.transpose(1, 2, 0)), symbols.codes[:, 0].astype(int), symbols.bounds)
+        add_ungapped(
+            scores, np.ascontiguousarray(emissions.transpose(1, 2, 0)), symbols.codes[:, 0].astype(int), symbols.bounds
+        )
         shares = np.log(sides / sides.sum(axis=2, keepdims=True))
         add_ungapped(scores, np.ascontiguousarray(shares.transpose(1, 2, 0)), symbols.sides.astype(int), symbols.bounds)
         members = scores.argmax(axis=1)

@@ -67,7 +67,14 @@ class Profile:
 
 @kernel
 def _expect(
-    moves: Array, emissions: Array, symbols: Symbols, weights: Array, summing: bool, trellis: Trellis, rest: Array, counts: Counts
+    moves: Array,
+    emissions: Array,
+    symbols: Symbols,
+    weights: Array,
+    summing: bool,
+    trellis: Trellis,
+    rest: Array,
+    counts: Counts,
 ) -> float:
     total = 0.0
     for i in range(len(weights)):

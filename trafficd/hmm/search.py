@@ -86,6 +86,17 @@ def extend(bank: Bank, search: Search, t: int, drop: float) -> None:
 
 
 @inline
+def conclude(bank: Bank, search: Search, n: int) -> None:
+    """That the sequence stops after n symbols is evidence too."""
+    keys, stops = search.keys[n], bank.stops[n]
+    for block in range(search.peaks.shape[1]):
+        if search.peaks[n, block] > DEAD:
+            for p in range(block * BLOCK, min((block + 1) * BLOCK, len(stops))):
+                keys[np.uint64(p)] += np.int32(stops[np.uint64(p)] * SCALE) * MAX_PROFILES
+            search.peaks[n, block] = _highest(keys[block * BLOCK : (block + 1) * BLOCK])
+
+
+@inline
 def best_between(search: Search, n: int, start: int, stop: int) -> int:
     """The best key after n symbols among live profiles `start:stop`."""
     best = DEAD
@@ -97,13 +108,17 @@ def best_between(search: Search, n: int, start: int, stop: int) -> int:
 
 
 @inline
+def leader(bank: Bank, search: Search, n: int) -> int:
+    return bank.classes[_highest(search.peaks[n]) % MAX_PROFILES]  # type: ignore[no-any-return]
+
+
+@inline
 def clearly_ahead(bank: Bank, search: Search, n: int, lead: float) -> bool:
-    top = _highest(search.peaks[n])
-    leader = bank.classes[top % MAX_PROFILES]
-    if top < lead * NAT or leader == len(bank.first) - 2:
+    top, c = _highest(search.peaks[n]), leader(bank, search, n)
+    if top < lead * NAT or c == len(bank.first) - 2:
         return False
-    before = best_between(search, n, 0, bank.first[leader])
-    after = best_between(search, n, bank.first[leader + 1], len(bank.priors))
+    before = best_between(search, n, 0, bank.first[c])
+    after = best_between(search, n, bank.first[c + 1], len(bank.priors))
     return top - max(before, after) >= lead * NAT
 
 
@@ -143,7 +158,7 @@ def shortlist(bank: Bank, search: Search, n: int, cascade: Cascade) -> int:
 
 
 @inline
-def rank(bank: Bank, search: Search, n: int, profiles: Array, summing: bool) -> None:
+def rank(bank: Bank, search: Search, n: int, profiles: Array, summing: bool, stopped: bool) -> None:
     """Fill `search.scores` from the gapped scores of some profiles on the first n symbols."""
     for c in range(len(search.scores)):
         search.scores[c] = IMPOSSIBLE
@@ -152,4 +167,5 @@ def rank(bank: Bank, search: Search, n: int, profiles: Array, summing: bool) -> 
         for ahead in profiles[i + 1 if i else 0 : i + 2]:
             fetch(bank, ahead, search.codes[:n])
         gapped = score(bank, p, search.sides[:n], search.codes[:n], summing, search.trellis)
+        gapped += bank.stops[n, p] if stopped else 0.0
         search.scores[bank.classes[p]] = combine(search.scores[bank.classes[p]], gapped, True)

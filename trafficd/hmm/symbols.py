@@ -16,6 +16,7 @@ SILENT = 0  # the codeword of a stream that is not in use: certain in every stat
 
 NOVELTY = 2.0  # Witten-Bell: each distinct codeword seen stands for this many that were not
 BACKGROUND_SHARE, BACKGROUND_COUNT = 0.05, 0.1
+QUANTILES = 1024
 NEVER = 1e-4  # the least odds of a codeword, when nothing else is smoothed
 
 
@@ -88,6 +89,20 @@ class Alphabet:
         odds: Array = (1 - vague) * (exact * frequency + (1 - exact) * near) + vague
         odds[:, SILENT] = 1
         return odds
+
+    def neighbours(self, codes: Array, rng: np.random.Generator) -> Array:
+        """For each codeword, one drawn from those to which it lends its counts."""
+        if self.spread is None:
+            return codes
+        neighbours: Array = self._quantiles[self.cell[codes], rng.integers(QUANTILES, size=codes.shape)]
+        return neighbours
+
+    @cached_property
+    def _quantiles(self) -> Array:
+        assert self.spread is not None
+        totals = np.cumsum(self.spread[:, self.cell] * self.background, axis=1)
+        steps = (np.arange(QUANTILES) + 0.5) / QUANTILES
+        return np.array([np.searchsorted(total, steps * total[-1]) for total in totals], np.int32)
 
     @cached_property
     def _members(self) -> Array:

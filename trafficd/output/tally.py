@@ -12,17 +12,25 @@ class Tally:
     """One row for UDP, one for ICMP, one for each reason to be unknown, and one for each class."""
 
     def __init__(self, classes: list[str]) -> None:
-        self._classes = classes
-        self._totals = np.zeros(2 + len(Reason) + len(classes), TOTAL)
+        self._classes: list[str] = []
+        self._totals = np.zeros(2 + len(Reason), TOTAL)
+        self.use(classes)
+
+    def use(self, classes: list[str]) -> None:
+        """Take up a model's classes. Those of earlier models keep their counts."""
+        new = [name for name in classes if name not in self._classes]
+        self._totals = np.concatenate((self._totals, np.zeros(len(new), TOTAL)), dtype=TOTAL)
+        self._classes = self._classes + new
+        self._places = np.array([2 + len(Reason) + self._classes.index(name) for name in classes])
 
     def add(self, rows: Array, verdicts: Array) -> None:
-        _add(self._totals, rows, verdicts)
+        _add(self._totals, self._places, rows, verdicts)
 
     @property
     def labels(self) -> dict[str, Array]:
         """TCP flows by label, `unknown` among them."""
         totals = self._totals.view(np.int64).reshape(-1, 3)
-        named = dict(zip(self._classes, totals[2 + len(Reason) :], strict=True))
+        named = dict(zip(self._classes, totals[2 + len(Reason) :], strict=False))
         return named | {UNKNOWN: totals[2 : 2 + len(Reason)].sum(axis=0)}
 
     @property
@@ -35,15 +43,12 @@ class Tally:
         return {spelled(reason): int(self._totals[2 + reason].flows) for reason in Reason if reason}
 
 
-REASONS = len(Reason)
-
-
 @kernel
-def _add(totals: Array, rows: Array, verdicts: Array) -> None:
+def _add(totals: Array, places: Array, rows: Array, verdicts: Array) -> None:
     for i in range(len(rows)):
         flow, verdict = rows[i], verdicts[i]
         if flow.proto == TCP:
-            total = totals[2 + verdict.reason if verdict.reason else 2 + REASONS + verdict.best]
+            total = totals[2 + verdict.reason if verdict.reason else places[verdict.best]]
         else:
             total = totals[0 if flow.proto == UDP else 1]
         total.flows += flow.ending != Ending.ACTIVE

@@ -16,23 +16,23 @@ from trafficd.hmm.symbols import STREAMS, Symbols
 from trafficd.jit import kernel
 from trafficd.records import NO_CLASS, Array, Reason, Sequences
 
-WEIGHTS = (0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.55, 0.75)
+WEIGHTS = (0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.55, 0.75, 1.0)
 UNIT_WEIGHT = 0.5  # that of the banks on which the weights are fitted; at 1, bytes would saturate
-WORTH = 0.01  # the share of the loss that a further stream must save to be kept
+WORTH = 0.003  # the share of the loss that a further stream must save to be kept
 
 COEFFICIENTS = np.array([-3.0, 0.6, 0.6, 0.5, 0.0])  # believed until the data says otherwise
 STIFFNESS, CLASS_STIFFNESS = 2.0, 4.0
 UNSEEN_SHARE = 0.1
 LEAST_CONFIDENCE, MOST_CONFIDENCE = 0.5, 0.9
 
-AGREEMENT = 0.998
+AGREEMENT = 0.996
 CASCADES = [  # from fastest to most thorough
-    Cascade(8.0, 10.0, 6.0, 2, 8),
-    Cascade(10.0, 12.0, 7.0, 3, 12),
-    Cascade(12.0, 15.0, 8.0, 4, 16),
-    Cascade(15.0, 20.0, 10.0, 6, 32),
-    Cascade(20.0, 30.0, 14.0, 12, 96),
-    Cascade(30.0, 50.0, 20.0, 32, 256),
+    Cascade(7.0, 10.0, 7.0, 4, 16),
+    Cascade(7.0, 11.0, 8.0, 8, 32),
+    Cascade(8.0, 13.0, 10.0, 8, 32),
+    Cascade(9.0, 16.0, 12.0, 12, 64),
+    Cascade(12.0, 24.0, 16.0, 16, 128),
+    Cascade(20.0, 50.0, 24.0, 32, 256),
 ]
 
 
@@ -77,7 +77,7 @@ def _ungapped_parts(bank: Bank, symbols: Symbols) -> Array:
     for part, codes in zip(parts, [*symbols.codes.T, steps], strict=True):
         add_ungapped(part, bank.ungapped, codes.astype(int), symbols.bounds)
     parts = parts[:, :, :profiles] / SCALE
-    parts[STREAMS] += bank.priors
+    parts[STREAMS] += bank.priors + bank.stops[symbols.lengths]
     return parts / UNIT_WEIGHT
 
 
@@ -92,7 +92,9 @@ def fit_confidence(models: list[Model], held: list[HeldOut], rejection: float) -
     taught = np.isfinite(scores[np.arange(len(scores)), classes])
     hidden = np.where(np.arange(other + 1) == classes[:, None], -np.inf, scores)
     unseen = (classes != other) & np.isfinite(hidden[:, :-1]).any(axis=1)
-    best, evidence = _evidence(np.concatenate((scores[taught], hidden[unseen])), np.append(lengths[taught], lengths[unseen]))
+    best, evidence = _evidence(
+        np.concatenate((scores[taught], hidden[unseen])), np.append(lengths[taught], lengths[unseen])
+    )
     right = best == np.append(classes[taught], classes[unseen])
     coefficients = _logistic(evidence, best, right, np.append(weights[taught], UNSEEN_SHARE * weights[unseen]), other)
 

@@ -10,8 +10,9 @@ from trafficd.classify.model import Model
 from trafficd.config import Config
 from trafficd.files import InputError
 from trafficd.records import OTHER, UNKNOWN, Array
+from trafficd.training.course import Progress
 from trafficd.training.examples import Examples
-from trafficd.training.trainer import Progress, train
+from trafficd.training.trainer import train
 
 CONFIDENT = 0.9
 ENOUGH_GROUPS = 3
@@ -29,7 +30,9 @@ def answer(model: Model, examples: Examples, config: Config) -> Answers:
     return Answers(classifier.names(verdicts), np.array(model.classes)[verdicts["best"]], verdicts["confidence"])
 
 
-def cross_validate(examples: Examples, folds: int, config: Config, progress: Progress = lambda _: None, extra: Examples | None = None) -> Answers:
+def cross_validate(
+    examples: Examples, folds: int, config: Config, progress: Progress = lambda _: None, extra: Examples | None = None
+) -> Answers:
     """Each flow answered by a model that never saw its group. `extra` joins every training set."""
     if (groups := len(np.unique(examples.groups))) < folds:
         raise InputError("--folds", f"{folds} folds need {folds} captures or groups, and there are {groups}")
@@ -51,7 +54,9 @@ def score(examples: Examples, answers: Answers) -> dict[str, Any]:
     classes = {}
     for name in np.unique(truth).tolist():
         mine = truth == name
-        classes[name] = {"flows": int(mine.sum()), "groups": round(weights[mine].sum())} | _precision_recall(mine, given == name)
+        classes[name] = {"flows": int(mine.sum()), "groups": round(weights[mine].sum())} | _precision_recall(
+            mine, given == name
+        )
         classes[name]["group_recall"] = float(np.average(right[mine], weights=weights[mine]))
     named = {name: scores for name, scores in classes.items() if name != OTHER}
     confident = (answers.labels != UNKNOWN) & (answers.confidence >= CONFIDENT)
@@ -60,8 +65,12 @@ def score(examples: Examples, answers: Answers) -> dict[str, Any]:
         "flows": len(truth),
         "accuracy": _mean(right),
         "macro_f1": _mean([scores["f1"] for scores in named.values()]),
-        "macro_f1_best": _mean([_precision_recall(truth[real] == name, answers.best[real] == name)["f1"] for name in named]),
-        "macro_recall": _mean([scores["group_recall"] for scores in named.values() if scores["groups"] >= ENOUGH_GROUPS]),
+        "macro_f1_best": _mean(
+            [_precision_recall(truth[real] == name, answers.best[real] == name)["f1"] for name in named]
+        ),
+        "macro_recall": _mean(
+            [scores["group_recall"] for scores in named.values() if scores["groups"] >= ENOUGH_GROUPS]
+        ),
         "rejection": classes.get(OTHER, {}).get("group_recall"),
         "confident_share": _mean(confident),
         "confident_precision": _mean(right[confident]),

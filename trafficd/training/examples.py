@@ -46,7 +46,9 @@ class Examples:
     def weights(self) -> Array:
         """Within a class, each group's flows weigh one together."""
         _, classes = np.unique(self.labels, return_inverse=True)
-        _, cell, sizes = np.unique(classes * (self.groups.max() + 1) + self.groups, return_inverse=True, return_counts=True)
+        _, cell, sizes = np.unique(
+            classes * (self.groups.max() + 1) + self.groups, return_inverse=True, return_counts=True
+        )
         return 1 / sizes[cell]
 
     def folds(self, count: int, rng: np.random.Generator) -> Array:

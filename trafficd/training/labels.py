@@ -1,12 +1,9 @@
 """Users' labels for connections: a CSV file, a Zeek conn.log or Suricata's EVE."""
 
-import csv
-import ipaddress
 import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -15,13 +12,19 @@ import msgspec
 from trafficd.classify.model import MAX_NAME
 from trafficd.files import InputError
 from trafficd.records import OTHER, UNKNOWN
-from trafficd.text import lines
+from trafficd.text import HEADER_WITHIN, lines, parse_address, parse_time, table
 
 Key = tuple[int, int, int, int]  # client address and port, server address and port
 
 COLUMNS = ("src_ip", "src_port", "dest_ip", "dest_port", "label")
-ZEEK = {"id.orig_h": "src_ip", "id.orig_p": "src_port", "id.resp_h": "dest_ip", "id.resp_p": "dest_port", "service": "label", "ts": "start"}
-HEADER_WITHIN = 30  # lines
+ZEEK = {
+    "id.orig_h": "src_ip",
+    "id.orig_p": "src_port",
+    "id.resp_h": "dest_ip",
+    "id.resp_p": "dest_port",
+    "service": "label",
+    "ts": "start",
+}
 START_WITHIN = 60.0  # seconds between a row's start and its connection's
 
 # Zeek's, Suricata's and Wireshark's names for our classes.
@@ -40,7 +43,9 @@ ALIASES = {
     "vnc": "rfb",
     "mbtcp": "modbus",
 }
-OUR_NAMES = {*ALIASES.values(), OTHER} | set("bittorrent dns ftp ftp-data http imap irc mqtt mysql rdp sip smtp ssh telnet xmpp".split())  # noqa: SIM905
+OUR_NAMES = {*ALIASES.values(), OTHER} | set(
+    "bittorrent dns ftp ftp-data http imap irc mqtt mysql rdp sip smtp ssh telnet xmpp".split()
+)  # noqa: SIM905
 NO_LABEL = {"", "-", "(empty)", "failed", UNKNOWN}
 CARRIED = ("gssapi", "ntlm", "krb", "ssl", "dce_rpc")  # Zeek lists these beside the protocol that carries them
 
@@ -82,9 +87,9 @@ class Labels:
             raise ValueError(f"the label is longer than {MAX_NAME} characters")
         if label and fields.get("proto", "").strip().lower() in ("tcp", "6", ""):
             src_ip, src_port, dest_ip, dest_port = (fields.get(name, "").strip() for name in COLUMNS[:4])
-            key = _address(src_ip), _port(src_port), _address(dest_ip), _port(dest_port)
+            key = int(parse_address(src_ip)), _port(src_port), int(parse_address(dest_ip)), _port(dest_port)
             capture = PurePosixPath(fields.get("capture", "").strip().replace("\\", "/")).parts
-            self._entries[key].append(Entry(label, _time(fields.get("start", "").strip()), capture))
+            self._entries[key].append(Entry(label, parse_time(fields.get("start", "").strip()), capture))
 
     def find(self, capture: Path, key: Key, start: float) -> str:
         """The label of a connection, or nothing. Of several rows on the same ports, the nearest in time decides."""
@@ -97,7 +102,9 @@ class Labels:
         labels = {row.label for row, distance in zip(rows, distances, strict=True) if distance == min(distances)}
         if len(labels) > 1:
             both = " and ".join(sorted(labels))
-            raise InputError(self.path, f"the connection from port {key[1]} to {key[3]} is {both}; add `start` or `capture`")
+            raise InputError(
+                self.path, f"the connection from port {key[1]} to {key[3]} is {both}; add `start` or `capture`"
+            )
         self.matched += len(labels)
         return labels.pop() if labels else ""
 
@@ -111,33 +118,12 @@ class Labels:
         return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
-def _address(text: str) -> int:
-    try:
-        return int(ipaddress.ip_address(text.strip("[]")))
-    except ValueError:
-        raise ValueError(f"{text[:60]!r} is not an IP address") from None
-
-
 def _port(text: str) -> int:
     # A spreadsheet may write 51000 as 51000.0 or 51,000; no port has a fraction, so neither is ambiguous.
     whole = re.fullmatch(r"(\d{1,2})[.,'\s](\d{3})(?:[.,]0{1,2})?|(\d{1,5})(?:[.,]0+)?", text)
     if not whole or (port := int("".join(whole.groups("")))) > 65535:
         raise ValueError(f"{text[:60]!r} is not a port")
     return port
-
-
-def _time(text: str) -> float | None:
-    if text in ("", "-"):
-        return None
-    if re.fullmatch(r"\d{1,10}([.,]\d*)?", text):
-        return float(text.replace(",", "."))
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise ValueError(f"start {text[:60]!r} is neither Unix seconds nor ISO 8601") from None
-    if moment.tzinfo is None:
-        raise ValueError(f"start {text!r} has no time zone; add one, such as Z, or give Unix seconds")
-    return moment.timestamp()
 
 
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
@@ -149,32 +135,13 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
         return _zeek_rows(text)
     if "".join(head).lstrip().startswith("{"):
         return _json_rows(path, text)
-    for number, line in enumerate(head):
-        for delimiter in ",;\t|":
-            header = [re.sub(r"[\s-]+", "_", name.strip('"\' \t\r\n\xa0').lower()) for name in line.split(delimiter)]
-            if set(COLUMNS) <= set(header):
-                return _csv_rows(path, itertools.islice(text, number + 1, None), header, delimiter, number + 1)
-    raise InputError(path, f"not a Zeek conn.log, Suricata EVE, or CSV with the columns {','.join(COLUMNS)}")
-
-
-def _csv_rows(path: Path, text: Iterable[str], header: list[str], delimiter: str, skipped: int) -> Iterator[tuple[int, dict[str, str]]]:
-    if twice := [name for name in (*COLUMNS, "start", "capture") if header.count(name) > 1]:
-        raise InputError(path, f"there are two columns named {twice[0]}")
-    rows = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
-    try:
-        for cells in rows:
-            fields = dict(zip(header, cells, strict=False))
-            if "label" not in fields and sum(map(bool, cells)) > 1:
-                raise csv.Error("it has fewer columns than the header")
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise csv.Error("it has more columns than the header")
-            yield skipped + rows.line_num, fields
-    except csv.Error as error:
-        raise InputError(path, f"line {skipped + rows.line_num}: {error}") from error
+    return table(path, text, COLUMNS, "a Zeek conn.log, Suricata EVE, or CSV")
 
 
 def _from_zeek(record: dict[str, Any]) -> dict[str, str]:
-    fields = {ZEEK.get(name, name): str(value) for name, value in record.items() if value is not None and name != "label"}
+    fields = {
+        ZEEK.get(name, name): str(value) for name, value in record.items() if value is not None and name != "label"
+    }
     return fields | {"label": translated(fields.get("label", ""))}
 
 
@@ -184,7 +151,10 @@ def _zeek_rows(text: Iterable[str]) -> Iterator[tuple[int, dict[str, str]]]:
         if line.startswith("#fields"):
             names = line.split()[1:]
         elif not line.startswith("#"):
-            yield number, _from_zeek(dict(zip(names, line.rstrip("\r\n").split("\t" if "\t" in line else None), strict=False)))
+            yield (
+                number,
+                _from_zeek(dict(zip(names, line.rstrip("\r\n").split("\t" if "\t" in line else None), strict=False))),
+            )
 
 
 def _json_rows(path: Path, text: Iterable[str]) -> Iterator[tuple[int, dict[str, str]]]:

@@ -101,13 +101,13 @@ def _size_cells(sizes: Array) -> Array:
 
 
 def _frequent(sizes: Array, groups: Array, most: int) -> Array:
-    """The sizes that occur in most groups, and in two at least unless there are too few groups to tell."""
+    """The sizes that occur in most groups, and in three at least unless there are too few groups to tell."""
     fitting = sizes < EXACT_SIZES
     if len(np.unique(groups)) < 20:
         groups = np.arange(len(sizes))
     seen = np.bincount(np.unique(groups[fitting] * EXACT_SIZES + sizes[fitting]) % EXACT_SIZES, minlength=1)
     ranked = np.argsort(-seen, kind="stable")[:most]
-    return np.sort(ranked[seen[ranked] >= 2])
+    return np.sort(ranked[seen[ranked] >= 3])
 
 
 def kmeans(points: Array, weights: Array, count: int) -> Array:

@@ -37,7 +37,9 @@ class Connections:
             chosen = chosen[np.argsort(rows["start"][chosen], kind="stable")]
             kept = rows[chosen]
             clients, servers = addresses(kept, CLIENT), addresses(kept, SERVER)
-            keys = zip(clients, kept["port"][:, CLIENT].tolist(), servers, kept["port"][:, SERVER].tolist(), strict=True)
+            keys = zip(
+                clients, kept["port"][:, CLIENT].tolist(), servers, kept["port"][:, SERVER].tolist(), strict=True
+            )
             for i, key, start in zip(chosen, keys, (kept["start"] / SECOND).tolist(), strict=True):
                 yield Connection(key, start, sequences.at(i))
 

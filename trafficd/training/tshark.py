@@ -38,7 +38,9 @@ SYN, ACK = 0x02, 0x10
 class _SummaryParser(TsharkXmlParser):  # type: ignore[misc]
     """pyshark 0.6 looks for the column titles again before every summary, and loses packets by it."""
 
-    async def get_packets_from_stream(self, stream: object, existing_data: bytes, got_first_packet: bool = True) -> object:
+    async def get_packets_from_stream(
+        self, stream: object, existing_data: bytes, got_first_packet: bool = True
+    ) -> object:
         self._parse_summaries = not self._psml_structure
         return await super().get_packets_from_stream(stream, existing_data, got_first_packet)
 
@@ -50,7 +52,10 @@ class _Summaries(pyshark.FileCapture):  # type: ignore[misc]
 
 def require_tshark() -> None:
     if not shutil.which("tshark"):
-        raise InputError("tshark", "not found; install it with `apt install tshark`, `dnf install wireshark-cli` or `brew install wireshark`")
+        raise InputError(
+            "tshark",
+            "not found; install it with `apt install tshark`, `dnf install wireshark-cli` or `brew install wireshark`",
+        )
 
 
 def dissect(capture: Path) -> Iterator[dict[str, str]]:

@@ -1,0 +1,1 @@
+"""Synthetic traffic for the anomaly detector. All of it is written to capture files; none is ever sent."""

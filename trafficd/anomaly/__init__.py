@@ -1,0 +1,1 @@
+"""Alarms from HMMs of normal headers, and notices."""

@@ -1,0 +1,102 @@
+"""Several interfaces as one source, which outlasts their going down, vanishing and returning."""
+
+import errno
+import logging
+import os
+import select
+import socket
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from trafficd.capture.interfaces import Interfaces
+from trafficd.config import Config
+from trafficd.files import InputError
+from trafficd.records import SECOND, Batch, Horizon
+
+if sys.platform == "linux":
+    from trafficd.capture.ring import RETIRE, Ring
+
+log = logging.getLogger(__name__)
+
+TICK = 0.25  # seconds between turns on a silent link
+RETRY = 1.0
+
+
+class Tap:
+    def __init__(self, config: Config, interfaces: Interfaces) -> None:
+        """Any fault but an interface that is down is an error now; later, all are waited out."""
+        if not hasattr(socket, "AF_PACKET"):
+            raise InputError("live capture", _ELSEWHERE)
+        self._config, self._interfaces, self._retried = config, interfaces, 0.0
+        self.names = list(dict.fromkeys(config.interfaces))
+        self.rings: dict[str, Ring] = {}
+        self.packets, self.drops = Counter(dict.fromkeys(self.names, 0)), Counter(dict.fromkeys(self.names, 0))
+        for name in self.names:
+            try:
+                self._open(name)
+            except OSError as error:
+                if error.errno != errno.ENETDOWN:
+                    raise InputError(name, _remedy(error)) from error
+
+    def _open(self, name: str) -> None:
+        self.rings[name] = Ring(name, self._interfaces.number(name), self._config.capture, self._config.filter)
+
+    def refilter(self, config: Config) -> None:
+        for ring in self.rings.values():
+            ring.filter(config.filter, config.capture.snap_length)
+        self._config = config
+
+    def turn(self, wait: float = TICK) -> Iterator[Batch | Horizon]:
+        """Wait briefly for packets, and yield those that have come."""
+        poll = select.poll()
+        for ring in self.rings.values():
+            poll.register(ring, select.POLLIN)
+        poll.poll(wait * 1000)
+        horizon = time.time_ns() - 2 * RETIRE
+        for name, ring in list(self.rings.items()):
+            failure = ring.failure()
+            if failure:
+                time.sleep(2 * RETIRE / SECOND)  # for its last block
+            for batch in ring.batches():
+                yield batch._replace(interleaved=len(self.names) > 1)
+            packets, drops = ring.statistics()
+            self.packets[name] += packets
+            self.drops[name] += drops
+            if failure:
+                log.warning("%s: %s; waiting for it to return", name, os.strerror(failure).lower())
+                self.rings.pop(name).close()
+        yield Horizon(horizon, passing=True)
+        self._reopen()
+
+    def last_turn(self) -> Iterator[Batch | Horizon]:
+        time.sleep(2 * RETIRE / SECOND)
+        yield from self.turn(0)
+
+    def _reopen(self) -> None:
+        if time.monotonic() - self._retried >= RETRY:
+            self._retried = time.monotonic()
+            for name in set(self.names) - set(self.rings):
+                try:
+                    self._open(name)
+                except (OSError, InputError):
+                    continue
+                log.info("%s: capturing again", name)
+
+    def close(self) -> None:
+        while self.rings:
+            self.rings.popitem()[1].close()
+
+
+_ELSEWHERE = "it needs Linux's AF_PACKET; here, use `tcpdump -U -w - | trafficd replay - --eve -`"
+
+
+def _remedy(error: OSError) -> str:
+    if error.errno == errno.EAFNOSUPPORT:
+        return _ELSEWHERE
+    if isinstance(error, PermissionError):
+        return "capturing needs CAP_NET_RAW; run as root, or as the service (`trafficd install-service`)"
+    if error.errno == errno.ENODEV:
+        return f"no such interface; this host has {', '.join(name for _, name in socket.if_nameindex())}"
+    return f"cannot capture: {error.strerror}"

@@ -1,0 +1,1 @@
+"""Our alarms beside a signature engine's."""

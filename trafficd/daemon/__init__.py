@@ -1,0 +1,1 @@
+"""Live capture as a service."""

@@ -1,0 +1,51 @@
+"""Speaking to systemd, and setting the service up."""
+
+import json
+import os
+import re
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from trafficd.files import InputError, drafting, shipped
+
+UNIT = "etc/systemd/system/trafficd.service"
+SETTINGS = "etc/trafficd/trafficd.yaml"
+ROTATION = "etc/logrotate.d/trafficd"
+HIDDEN = ("/home", "/root", "/tmp", "/var/tmp")  # from the service
+
+
+def notify(state: str) -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as sock:
+            sock.sendto(state.encode(), re.sub("^@", "\0", address))
+
+
+def install(root: Path, interfaces: tuple[str, ...]) -> list[Path]:
+    """Write the unit, the log rotation and, unless there are some, the settings. Returns what was written."""
+    for place in (sys.executable, sys.base_prefix, __file__):
+        if root == Path("/") and any(Path(place).resolve().is_relative_to(folder) for folder in HIDDEN):
+            raise InputError(
+                place, "the service may not read this folder; install trafficd under /opt, with the system's Python"
+            )
+    python = json.dumps(sys.executable, ensure_ascii=False).replace("%", "%%")
+    files = {
+        UNIT: shipped("systemd/trafficd.service").read_text().replace("/usr/bin/env trafficd", f"{python} -m trafficd"),
+        ROTATION: shipped("systemd/trafficd.logrotate").read_text(),
+    }
+    if not (root / SETTINGS).exists():
+        if not interfaces:
+            raise InputError("install-service", "name an interface with -i")
+        files[SETTINGS] = (
+            shipped("configs/trafficd.yaml")
+            .read_text()
+            .replace("interfaces: []", f"interfaces: {json.dumps(interfaces)}")
+        )
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        with drafting(root / name) as draft:
+            draft.file.write(text.encode())
+        (root / name).chmod(0o644)
+    (root / SETTINGS).parent.chmod(0o755)
+    return [root / name for name in files]
