@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 # A folder of labelled public captures, with a labels.csv, to train on beside the corpus.
 PUBLIC ?=
+# The captures that `corpus/record.py --captures` kept, for the baseline.
+RECORDINGS ?=
 
 BIN = $(VENV)/bin
 
@@ -21,8 +23,10 @@ lint: $(VENV)/.dev
 
 profiles: $(VENV)/.installed
 	rm -f profiles/new.npz
-	$(BIN)/trafficd train corpus/flows $(if $(PUBLIC),$(PUBLIC) --labels $(PUBLIC)/labels.csv) --output profiles/new.npz
+	$(BIN)/trafficd train corpus/flows $(if $(PUBLIC),$(PUBLIC) --labels $(PUBLIC)/labels.csv) \
+		--config profiles/training.yaml --output profiles/new.npz
 	mv profiles/new.npz profiles/default.npz
+	$(BIN)/python -m scenarios.baseline profiles/baseline.npz $(PUBLIC) $(RECORDINGS)
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -10,10 +10,11 @@ import numpy as np
 from scenarios import harmless, wire
 from trafficd.anomaly.baseline import Baseline
 from trafficd.capture import reader
-from trafficd.config import AnomalySettings, Config
+from trafficd.config import AnomalySettings, Config, FlowSettings
 from trafficd.training import normal
 
 TAKES = 40
+SMALL = Config(flows=FlowSettings(capacity=1 << 17))
 
 
 def synthetic(seed: int = 0, takes: int = TAKES) -> normal.Sample:
@@ -21,7 +22,7 @@ def synthetic(seed: int = 0, takes: int = TAKES) -> normal.Sample:
     with tempfile.TemporaryDirectory() as folder:
         for make in list(harmless.KINDS.values()) * takes:
             capture = wire.write(Path(folder, "harmless.pcap"), make(rng))
-            normal.listen(sample, reader.Reader().read(capture), Config(), blank)
+            normal.listen(sample, reader.Reader().read(capture), SMALL, blank)
     return sample
 
 
@@ -30,7 +31,7 @@ def with_captures(known: Baseline, captures: Iterable[Path], settings: AnomalySe
     sample = normal.Sample()
     sample.include(known)
     for capture in captures:
-        normal.listen(sample, reader.Reader().read(capture), Config(), known, accepted=[])
+        normal.listen(sample, reader.Reader().read(capture), SMALL, known, accepted=[])
     return normal.learn(sample.runs(), settings or AnomalySettings())
 
 

@@ -1,5 +1,7 @@
 """Busy traffic that must raise no alarm. Each kind takes a random generator and draws its own scale."""
 
+from functools import partial
+
 import numpy as np
 
 from scenarios.wire import ACK, FIN, ICMP, MORE_FRAGMENTS, PSH, RST, SYN, TCP, UDP, ip, packets
@@ -197,12 +199,13 @@ def large_pings(rng):
     return np.concatenate(parts)
 
 
-@kind
-def dead_service(rng):
-    how = rng.choice(["refused", "retried", "lost"])
+def dead_service(rng, how):
     times = arrivals(rng, scale(rng, 1, {"refused": 300, "retried": 200, "lost": 20}[how]))
-    clients = hosts(rng, scale(rng, 1, 60 if how != "retried" else 300), len(times))
+    clients = hosts(rng, rng.choice([1, 3, scale(rng, 1, 60 if how != "retried" else 300)]), len(times))
     return failures(rng, times, clients, hosts(rng, 1), 5432, how)
+
+
+KINDS |= {f"dead-service-{how}": partial(dead_service, how=how) for how in ("refused", "retried", "lost")}
 
 
 @kind

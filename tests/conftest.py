@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from network import Network
 
 ROOT = Path(__file__).parent.parent
 PCAPS = ROOT / "pcaps"
@@ -49,3 +50,13 @@ def trafficd(*arguments, status=0, **options):
 
 def records(text, event_type):
     return [record for record in map(json.loads, text.splitlines()) if record["event_type"] == event_type]
+
+
+@pytest.fixture
+def network(tmp_path):
+    need("ip", "nsenter", "curl", "openssl", "tcpdump")
+    if os.geteuid():
+        pytest.skip("needs root, for network namespaces")
+    made = Network(tmp_path)
+    yield made
+    made.close()

@@ -47,6 +47,11 @@ class Symbol(NamedTuple):
         role, sign, pace, variety = map(int, np.unravel_index(number, SHAPE))
         return Symbol(Role(role), Sign(sign), pace, Variety(variety))
 
+    @property
+    def slower(self) -> "Symbol":
+        """At pace 0 there is no variety."""
+        return self._replace(pace=max(self.pace - 1, 0), variety=self.variety if self.pace > 1 else Variety.SAME)
+
     def __str__(self) -> str:
         return f"{('from', 'to')[self.role]}/{spelled(self.sign)}/{self.pace}/{spelled(self.variety)}"
 

@@ -68,10 +68,11 @@ def consider(streams: Streams, event: Row) -> tuple[int, int]:
     state, sign = streams.state[0], np.int64(event.sign)
     if not state.began:
         state.began = event.clock
-    if event.opens and sign in (Sign.ANSWERED.value, Sign.ONE_SIDED.value) or sign == Sign.ONE_SIDED:
+    if (event.opens and sign in (Sign.ANSWERED.value, Sign.ONE_SIDED.value)) or sign == Sign.ONE_SIDED:
         state.blindness += 0.05 * ((1 if sign == Sign.ONE_SIDED else -1) - state.blindness)
     if event.proto == TCP:
         excused = sign in (Sign.STRAY.value, Sign.RESET.value) and event.clock - state.began < WARMING_UP
+        excused |= sign == Sign.UNASKED and state.blindness > 0
     else:
         excused = state.blindness > 0 and sign in (Sign.UNANSWERED.value, Sign.UNASKED.value) and event.size <= SMALL
     if excused:

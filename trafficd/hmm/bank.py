@@ -67,12 +67,14 @@ class Bank(NamedTuple):
             first, lengths, np.log(shares) * weight, np.log(np.column_stack(stops)) * weight, moves, emissions
         )
 
-    def scaled(self, codewords: Array, rest: float) -> "Bank":
-        """With each codeword's scores times its factor, and all others times `rest`."""
+    def scaled(self, codewords: Array, rest: float, gap_cost: float) -> "Bank":
+        """With each codeword's scores times its factor, all others times `rest`, and a further cost to open a gap."""
         emissions = np.stack([quantize(profile * (codewords[:, None] / SCALE)) for profile in self.emissions])
-        return Bank.pack(
-            self.first, self.lengths, self.priors * rest, self.stops * rest, self.moves * np.float32(rest), emissions
-        )
+        moves = self.moves * np.float32(rest)
+        inside = np.arange(moves.shape[1]) < self.lengths[:, None]  # running past the last column is no gap
+        moves[:, :, :INSERT, INSERT:] -= np.float32(gap_cost) * inside[:, :, None, None]
+        moves[:, 0, DELETE, INSERT:] -= np.float32(gap_cost)
+        return Bank.pack(self.first, self.lengths, self.priors * rest, self.stops * rest, moves, emissions)
 
 
 def quantize(nats: Array) -> Array:

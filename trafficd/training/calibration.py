@@ -28,7 +28,8 @@ LEAST_CONFIDENCE, MOST_CONFIDENCE = 0.5, 0.9
 AGREEMENT = 0.996
 CASCADES = [  # from fastest to most thorough
     Cascade(7.0, 10.0, 7.0, 4, 16),
-    Cascade(7.0, 11.0, 8.0, 8, 32),
+    Cascade(8.0, 11.0, 7.0, 6, 20),
+    Cascade(8.0, 11.0, 8.0, 8, 32),
     Cascade(8.0, 13.0, 10.0, 8, 32),
     Cascade(9.0, 16.0, 12.0, 12, 64),
     Cascade(12.0, 24.0, 16.0, 16, 128),

@@ -28,6 +28,7 @@ PRIOR_POWER = 0.5  # and so is its prior, before that
 PROFILES_PER_ROOT_FLOW = 6
 BROAD_EVERY, BROAD_SHARE, BROAD_FLOWS = 12, 0.1, 20_000  # with fewer flows, broad profiles fill between the narrow
 LENGTH_COUNT, LENGTH_FLOOR = 0.3, 0.03  # smoothing of a profile's sequence lengths
+GAP_COST = 3.0  # nats; with cheap gaps, a wrong profile can match by skipping what it dislikes
 MOST_UPDATES = 1_500_000
 JITTER, JITTER_FLOWS = 0.5, 7000  # with more flows than this, there is less need of jitter
 
@@ -127,7 +128,7 @@ class Course:
 
     def model(self, bank: Bank, weights: Array, chosen: Array) -> Model:
         """The bank reweighted and sharpened, with a default calibration."""
-        bank = bank.scaled(weights[streams_of(self.alphabet)] / UNIT_WEIGHT, weights[STREAMS] / UNIT_WEIGHT)
+        bank = bank.scaled(weights[streams_of(self.alphabet)] / UNIT_WEIGHT, weights[STREAMS] / UNIT_WEIGHT, GAP_COST)
         plan = discriminative.Plan(
             rounds=min(self.settings.discriminative_rounds, math.ceil(MOST_UPDATES / len(chosen))),
             rates=np.sqrt(weights[:STREAMS] / weights[:STREAMS].max()),

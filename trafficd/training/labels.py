@@ -44,8 +44,24 @@ ALIASES = {
     "mbtcp": "modbus",
 }
 OUR_NAMES = {*ALIASES.values(), OTHER} | set(
-    "bittorrent dns ftp ftp-data http imap irc mqtt mysql rdp sip smtp ssh telnet xmpp".split()
-)  # noqa: SIM905
+    [
+        "bittorrent",
+        "dns",
+        "ftp",
+        "ftp-data",
+        "http",
+        "imap",
+        "irc",
+        "mqtt",
+        "mysql",
+        "rdp",
+        "sip",
+        "smtp",
+        "ssh",
+        "telnet",
+        "xmpp",
+    ]
+)
 NO_LABEL = {"", "-", "(empty)", "failed", UNKNOWN}
 CARRIED = ("gssapi", "ntlm", "krb", "ssl", "dce_rpc")  # Zeek lists these beside the protocol that carries them
 

@@ -30,6 +30,7 @@ MOST_RUNS = 20_000
 BACKLOG = 1 << 21  # symbols held before they are cut into runs
 HIGHEST_THRESHOLD, LOWEST_THRESHOLD = -60.0, -150.0
 ACCEPTED_WEIGHT = 20.0
+SLOWER = np.array([number_of(*Symbol.numbered(number).slower) for number in range(SYMBOLS)])
 NUMBERS = {str(Symbol.numbered(number)): number for number in range(SYMBOLS)}
 
 
@@ -96,6 +97,8 @@ def listen(
         traces = np.concatenate([np.zeros(0, TRACE), *backlog], dtype=TRACE)
         for model, run in _runs(traces[(traces["symbol"] != SKIPPED) & ~np.isin(traces["serial"], list(barred))]):
             sample.add(model, run)
+            while (run != SLOWER[run]).any():  # what is normal is normal at any slower pace too
+                sample.add(model, run := SLOWER[run])
         backlog.clear()
 
     for _, events in Assembler(config.flows, packet_cap=2, watching=True).harvests(batches):
