@@ -67,9 +67,8 @@ def apps(data: Path) -> None:
     theirs = evaluation.score(test, Answers(guesses, guesses, np.zeros(len(test))))
     print(f"trafficd: macro F1 {scores['macro_f1_best']:.4f}, {len(test) / our_time:,.0f} flows/s")
     print(f"forest:   macro F1 {theirs['macro_f1_best']:.4f}, {len(test) / their_time:,.0f} flows/s")
-    print(
-        f"speed: {their_time / our_time:.1f}x; same label as the exhaustive bank: {np.mean(fast.labels == full.labels):.2%}"
-    )
+    print(f"speed: {their_time / our_time:.1f}x")
+    print(f"same label as the exhaustive bank: {np.mean(fast.labels == full.labels):.2%}")
     print(
         f"confidence 0.9 or more: {scores['confident_share']:.1%} of flows, {scores['confident_precision']:.1%} right"
     )
@@ -108,7 +107,7 @@ def protocols(data: Path) -> None:
         sources.read_examples(sources.find_inputs([folder]), Labels(folder / "labels.csv"), sources.Connections(48))
     )
     public, recorded = sources.labelled(read, folder), load(ROOT / "corpus/flows")
-    # The design was chosen while looking at the errors on the captures whose names hash to even.
+    # Errors were studied only on the captures whose names hash to even.
     unseen = np.array([zlib.crc32(Path(e.group).name[:26].encode()) % 2 == 1 for e in read if e.label])
     ours = evaluation.cross_validate(public, FOLDS, config.load(ROOT / "profiles/training.yaml"), extra=recorded)
     for name, answers in (("trafficd", ours), ("forest", forest_answers(public, recorded))):

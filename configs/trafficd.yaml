@@ -56,5 +56,5 @@ training:
   surgery: true
   max_profiles: 1024  # the data decides, up to this; every class has one
   discriminative_rounds: 25  # at most; fewer on large data
-  rejection: 0.8      # the share of held-out `other` flows that should come out unknown
+  rejection: 0.82     # the share of held-out `other` flows that should come out unknown
   seed: 0

@@ -58,7 +58,7 @@ def export(name: str, captures: list[Path]) -> None:
                 answered = connection.steps["size"].min() < 0 < connection.steps["size"].max()
                 if label and (answered or label == "ftp-data") and taken[label] < MOST:
                     taken[label] += 1
-                    examples.append(Example(label, f"recorded/{name}", connection.steps))
+                    examples.append(Example(label, f"recorded/{capture.stem}", connection.steps))
     if examples:
         flowfile.write(FLOWS / f"{name}.jsonl.gz", examples)
     print(name, dict(Counter(example.label for example in examples)), flush=True)

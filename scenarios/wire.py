@@ -11,6 +11,7 @@ ICMP, TCP, UDP = 1, 6, 17
 FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
 MORE_FRAGMENTS = 0x2000
 
+HEADER = struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 65535, 1)
 FIELDS = ("time", "src", "dst", "proto", "sport", "dport", "flags", "seq", "ack", "size", "ident", "fragment")
 ROW = np.dtype([(name, "f8" if name == "time" else "u4") for name in FIELDS])
 RECORD = np.dtype(
@@ -63,7 +64,7 @@ def records(rows: np.ndarray) -> np.ndarray:
 def write(path: Path, *parts: np.ndarray) -> Path:
     """Each part must come after the one before."""
     with path.open("wb") as file:
-        file.write(struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 54, 1))
+        file.write(HEADER)
         for rows in parts:
             records(rows).tofile(file)
     return path

@@ -88,11 +88,19 @@ def test_flow_table(seed):
 
     hosts = np.arange(rng.choice([2, 3, 9]))
     rows = wire.packets(
-        np.cumsum(draw(0, 0.001, 0.001, 0.3)), draw(*hosts), draw(*hosts), draw(6, 6, 6, 17, 1), draw(8, 0, 2000), draw(8, 2000),
-        flags=draw(*[16] * 30, 2, 18, 17, 4, *rng.integers(64, size=2)), size=draw(0, 1, 10, 1400, 60000),
-        seq=draw(*rng.integers(200, size=30), 2**31, 2**32 - 1), ack=draw(*rng.integers(200, size=9), 2**31),
-        ident=draw(1, 2), fragment=draw(*[0] * 30, 0x2000, 1, 0x1FFF),
-    )  # fmt: skip
+        np.cumsum(draw(0, 0.001, 0.001, 0.3)),
+        draw(*hosts),
+        draw(*hosts),
+        draw(6, 6, 6, 17, 1),
+        draw(8, 0, 2000),
+        draw(8, 2000),
+        flags=draw(*[16] * 30, 2, 18, 17, 4, *rng.integers(64, size=2)),
+        size=draw(0, 1, 10, 1400, 60000),
+        seq=draw(*rng.integers(200, size=30), 2**31, 2**32 - 1),
+        ack=draw(*rng.integers(200, size=9), 2**31),
+        ident=draw(1, 2),
+        fragment=draw(*[0] * 30, 0x2000, 1, 0x1FFF),
+    )
     records = wire.records(rows)
     records["header"][rng.random(n) < 0.01, 0] = rng.integers(2**32)
     assert replay(pcap([]) + records.tobytes(), config=SMALL).stats["flow"]["active"] == 0

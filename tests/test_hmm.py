@@ -95,7 +95,7 @@ def test_the_prefilter_ranks_profiles_by_their_ungapped_path():
         diagonal = [(t + 1, sides[t]) if t < len(profile) else (len(profile), INSERT) for t in range(4)]
         paths = naive.paths(profile.transitions, profile.odds, sides, codes)
         expected.append(np.log(next(odds for path, odds in paths if path == diagonal)))
-    ranked = np.array(expected)[search.survivors[: shortlist(bank, search, 4, Cascade())]]
+    ranked = np.array(expected)[search.survivors[: shortlist(bank, search, 4, Cascade(), 99)]]
     np.testing.assert_allclose(ranked, np.sort(expected)[::-1], atol=8 / SCALE)
 
 

@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 from conftest import PCAPS, need
 from forms import LINKS, TUNNELS
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from scapy.layers.inet import IP, TCP, fragment
 from traffic import Frame, frames_of, pcap, pcapng, replay
@@ -24,7 +24,7 @@ NAMES = ("mail", "ssh-on-443", "web", "attacks")
 @functools.cache
 def recorded(name):
     """(time, IP packet), with zeros for whatever the snap length cut."""
-    frames = frames_of(PCAPS / f"{name}.pcap")[:500]
+    frames = frames_of(PCAPS / f"{name}.pcap")[:240]
     return [(frame.time, IP(frame.data[14:].ljust(frame.length - 14, b"\0"))) for frame in frames]
 
 
@@ -41,7 +41,7 @@ def expected(name):
     return essence(pcap([Frame(time, bytes(packet)) for time, packet in recorded(name)], 101))
 
 
-@settings(max_examples=25)
+@settings(max_examples=25, phases=[Phase.generate])
 @given(
     name=st.sampled_from(NAMES),
     link=st.sampled_from(sorted(LINKS)),

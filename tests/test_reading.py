@@ -27,7 +27,9 @@ FRAMES = framed(conversation())
 PLAIN = pcap(FRAMES)
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    "pack", [bytes, gzip.compress, lambda data: gzip.compress(data[:99]) + gzip.compress(data[99:])]
+)
 @pytest.mark.parametrize("order", "<>")
 @pytest.mark.parametrize("magic", [0xA1B2C3D4, 0xA1B23C4D, 0xA1B2CD34])
 def test_every_kind_of_pcap_reads_alike(magic, order, pack):

@@ -53,7 +53,7 @@ def opened(
         if file.read(2) != b"PK":
             raise InputError(path, f"not a trafficd {kind}")
         try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:  # type: ignore[var-annotated]
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
                 if "header" not in stored:
                     raise InputError(path, f"not a trafficd {kind}")
                 if stored.zip and sum(member.file_size for member in stored.zip.infolist()) > MAX_BYTES:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trafficd.jit import inline, parser
+from trafficd.jit import inline, parser, wide
 from trafficd.records import Array
 
 LOW_32 = 0xFFFFFFFF
@@ -10,7 +10,7 @@ LOW_32 = 0xFFFFFFFF
 
 @parser
 def u8(data: Array, at: int) -> int:
-    return np.int64(data[np.uint64(at)])  # type: ignore[return-value]  # unsigned: no wrapping from the end
+    return wide(data[np.uint64(at)])  # unsigned: no wrapping from the end
 
 
 @parser

@@ -73,7 +73,7 @@ class TrainingSettings(Section, frozen=True):
     surgery: bool = True
     max_profiles: Annotated[int, Meta(ge=1, le=4096)] = 1024
     discriminative_rounds: Annotated[int, Meta(ge=0, le=100)] = 25
-    rejection: Share = 0.8
+    rejection: Share = 0.82
     seed: Annotated[int, Meta(ge=0, le=2**32 - 1)] = 0
 
 
@@ -156,7 +156,7 @@ def _parse(path: Path) -> object:
     import yaml
 
     class Loader(yaml.SafeLoader):
-        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[object, object]:  # type: ignore[override]
+        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[object, object]:
             """A key given twice is an error, and one left empty keeps its default."""
             seen = set()
             for key, _ in node.value:

@@ -16,12 +16,15 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 import platformdirs
 from llvmlite import ir
 from numba.core.caching import FunctionCache
 from numba.extending import intrinsic, overload, register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+wide: Callable[[Any], int] = cast(Any, np.int64)  # in compiled code, `int` leaves a narrow integer narrow
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +74,7 @@ class _Cache(FunctionCache):  # type: ignore[misc]
             super().save_overload(signature, compiled)
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def _prefetch(_: Any, array: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
@@ -88,7 +91,7 @@ def prefetch(array: Any, byte: int) -> None:
     """Start fetching that byte of an array into the cache. Any offset is safe."""
 
 
-@overload(prefetch, jit_options=_OPTIONS | {"forceinline": True})
+@overload(prefetch, jit_options=_OPTIONS | {"forceinline": True})  # type: ignore[untyped-decorator]
 def _compiled_prefetch(array: Any, byte: Any) -> Any:
     def implementation(array: Any, byte: Any) -> None:
         _prefetch(array, byte)

@@ -22,11 +22,11 @@ OTHER = "other"  # the label of examples that should come out unknown
 UNKNOWN = "unknown"
 
 
-class _Record(np.record):
+class _Record(np.record):  # type: ignore[misc]
     """Outside compiled code too, `.size` and `.flags` are the fields, not numpy's attributes of those names."""
 
-    size = property(lambda self: self["size"])  # type: ignore[assignment]
-    flags = property(lambda self: self["flags"])  # type: ignore[assignment]
+    size = property(lambda self: self["size"])
+    flags = property(lambda self: self["flags"])
 
 
 def row(**fields: Any) -> np.dtype[Any]:

@@ -218,3 +218,37 @@ def gnutls(lab: Lab) -> None:
         {443: "tls"},
     )
     browse(lab, ["index.html"], 20, ("https",))
+
+
+@scene(20)
+def web_application(lab: Lab) -> None:
+    """Devices, APIs and sites on Python's stack: terse or wordy headers, redirects, errors and long-lived clients."""
+    usual, wordiness = lab.size(20, 20000), lab.size(2, 400)
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self) -> None:
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status = lab.choice([200] * 6 + [204, 302, 304, 404])
+            body = b"" if status in (204, 304) else bytes(lab.choice([usual, lab.size(2, 900), lab.size(200, 90000)]))
+            (self.send_response if wordiness > 9 else self.send_response_only)(status)
+            self.send_header("X-Trace", lab.randbytes(lab.randint(wordiness // 2, wordiness)).hex())
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_POST = do_GET
+
+    def client() -> None:
+        connection = http.client.HTTPConnection(lab.host, timeout=3)
+        headers = {"User-Agent": lab.choice(AGENTS), "Cookie": lab.randbytes(lab.size(4, 500)).hex()}
+        headers, posting = {name: value for name, value in headers.items() if lab.chance(0.7)}, lab.random() ** 3
+        for _ in range(lab.choice([1, 1, 2, 2, 3, 4, 7])):
+            body = bytes(lab.size(10, 4000)) if lab.chance(posting) else None
+            connection.request("POST" if body else "GET", "/" + lab.word(1, lab.size(2, 60)), body, headers)
+            connection.getresponse().read()
+        connection.close()
+
+    lab.serve(lambda: http.server.ThreadingHTTPServer(("", 80), Handler).serve_forever(), {80: "http"})
+    lab.play(40, client)

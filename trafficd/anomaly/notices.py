@@ -114,7 +114,7 @@ class WrongPorts:
         services = zip(
             *(rows[name][odd, SERVER].tolist() for name in ("high", "low", "port")), best[odd].tolist(), strict=True
         )
-        for i, service, start in zip(odd, services, rows["start"][odd].tolist(), strict=True):
+        for i, service, start in zip(odd.tolist(), services, rows["start"][odd].tolist(), strict=True):
             if abs(start - self._told.get(service, -RENOTIFY)) >= RENOTIFY:
                 if len(self._told) == MOST_REMEMBERED:
                     self._told.clear()

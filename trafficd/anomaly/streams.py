@@ -8,7 +8,7 @@ import numpy as np
 from trafficd.anomaly.alphabet import SIGNS, Role, Variety, model_of, number_of, pace_of
 from trafficd.bits import stir
 from trafficd.hmm.ergodic import STATES
-from trafficd.jit import inline
+from trafficd.jit import inline, wide
 from trafficd.records import ICMP, ICMPV6, SECOND, TCP, UDP, Array, Row, Sign, row
 
 WINDOW = 32
@@ -65,7 +65,7 @@ def key_of(event: Row, role: int) -> int:
 @inline
 def consider(streams: Streams, event: Row) -> tuple[int, int]:
     """What both of an event's streams share: its sign, in the light of what the sensor can see, and its variety."""
-    state, sign = streams.state[0], np.int64(event.sign)
+    state, sign = streams.state[0], wide(event.sign)
     if not state.began:
         state.began = event.clock
     if (event.opens and sign in (Sign.ANSWERED.value, Sign.ONE_SIDED.value)) or sign == Sign.ONE_SIDED:
@@ -78,11 +78,11 @@ def consider(streams: Streams, event: Row) -> tuple[int, int]:
     if excused:
         sign = Sign.UNSEEN.value
     if sign < Sign.REFUSED:
-        return sign, Variety.SAME.value  # type: ignore[return-value]
+        return sign, Variety.SAME.value
     pair = stir(key_of(event, 0), key_of(event, 1))
     peer = _recall(streams.pairs, pair, event.clock)
     port = _recall(streams.pairs, stir(pair, event.port[1]), event.clock)
-    return sign, (Variety.SAME if peer and port else Variety.NEW_PORT if peer else Variety.NEW_PEER).value  # type: ignore[return-value]
+    return sign, (Variety.SAME if peer and port else Variety.NEW_PORT if peer else Variety.NEW_PEER).value
 
 
 @inline

@@ -10,7 +10,7 @@ import numpy as np
 from trafficd.bits import LOW_32, be16, be32, u8
 from trafficd.capture.layers import ETHERNET, FILTERED_OUT, RAW_IP
 from trafficd.files import InputError
-from trafficd.jit import parser, parser_kernel
+from trafficd.jit import parser, parser_kernel, wide
 from trafficd.records import Array, Batch, Horizon, row
 
 INSTRUCTION = row(code="u2", if_true="u1", if_false="u1", k="u4")
@@ -66,7 +66,7 @@ def _run(program: Array, frame: Array, length: int, memory: Array) -> bool:
     a = x = counter = 0
     while True:
         instruction = program[counter]
-        code, k = np.int64(instruction.code), np.int64(instruction.k)
+        code, k = wide(instruction.code), wide(instruction.k)
         kind, operand = code & 7, x if code & FROM_X else k
         counter += 1
         if kind in (LD, LDX):
@@ -103,7 +103,7 @@ def _load(code: int, k: int, x: int, frame: Array, length: int, memory: Array) -
     """Negative if it lies past the end of the frame."""
     mode, size = code >> 5, 4 >> (code >> 3 & 3)
     if mode in (IMMEDIATE, MEMORY, LENGTH):
-        return k if mode == IMMEDIATE else memory[k] if mode == MEMORY else length  # type: ignore[no-any-return]
+        return k if mode == IMMEDIATE else memory[k] if mode == MEMORY else length
     at = k + x if mode == INDEXED else k
     if at + size > len(frame):
         return -1

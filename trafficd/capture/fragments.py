@@ -60,6 +60,8 @@ def attribute(datagrams: Array, heads: Array, cursor: Row, packets: Array, i: in
         packet.size = max(head.size if datagram.sized else head.size + datagram.total, 0)
         datagram.frames = datagram.length = 0
         head.trailing = True
+    elif datagram.headed:
+        packet.version = 0  # it only waits for the size, which is evidence of nothing
 
 
 @inline

@@ -9,7 +9,7 @@ from trafficd.bits import u16, u32
 from trafficd.capture.interfaces import MAX_INTERFACES, Interfaces
 from trafficd.capture.layers import LINKS
 from trafficd.capture.pcap import FormatError, Unsupported
-from trafficd.jit import parser, parser_kernel
+from trafficd.jit import parser, parser_kernel, wide
 from trafficd.records import SECOND, Array, Row, row
 
 MAGIC = b"\n\r\r\n"
@@ -169,5 +169,5 @@ def _read_packet(block: Array, kind: int, big: bool, sources: Array, frame: Row)
 def _time(ticks: int, source: Row) -> int:
     whole = np.uint64(ticks) // source.ticks_per_second
     fraction = (np.uint64(ticks) - whole * source.ticks_per_second) * (SECOND / source.ticks_per_second)
-    seconds = np.int64(min(whole, np.uint64(2 * LAST_SECOND))) + source.offset
-    return min(max(seconds, 0), LAST_SECOND) * SECOND + int(fraction)  # type: ignore[no-any-return]
+    seconds = wide(min(whole, np.uint64(2 * LAST_SECOND))) + source.offset
+    return min(max(seconds, 0), LAST_SECOND) * SECOND + int(fraction)

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from isal import igzip, isal_zlib
 
 from trafficd.capture import pcap, pcapng
+from trafficd.capture.gunzip import Gunzip
 from trafficd.capture.interfaces import Interfaces
 from trafficd.capture.pcap import FormatError, Unsupported
 from trafficd.files import STANDARD_STREAM, InputError
@@ -27,7 +27,6 @@ MOST_MERGED = 64
 FOREVER, DAY = 1 << 62, 86400 * SECOND
 GZIP = b"\x1f"  # no capture starts with this byte
 CAPTURE_NAME = re.compile(r"\.(pcap|pcapng|cap)\d*(\.gz)?$", re.IGNORECASE)
-CORRUPT_GZIP = (igzip.BadGzipFile, isal_zlib.error)
 
 
 class CutShort(Exception):
@@ -78,8 +77,8 @@ class Reader:
                         position = file.tell()
         except CutShort:
             log.warning("%s: cut short in its last packet; the %d whole ones were used", path, packets)
-        except (FormatError, *CORRUPT_GZIP) as error:
-            cause = str(error) if isinstance(error, FormatError) else f"damaged gzip data ({error})"
+        except FormatError as error:
+            cause = str(error)
             if not packets or isinstance(error, Unsupported):
                 raise InputError(path, cause) from error
             if self._precious:
@@ -93,7 +92,7 @@ def _open(path: Path, stack: ExitStack) -> tuple[io.BufferedReader, io.BufferedI
     piped = path == STANDARD_STREAM
     file = stack.enter_context(open(sys.stdin.fileno() if piped else path, "rb", closefd=not piped))  # noqa: SIM115
     if file.peek(1).startswith(GZIP):
-        return file, stack.enter_context(igzip.IGzipFile(fileobj=file))  # type: ignore[no-untyped-call]
+        return file, io.BufferedReader(Gunzip(file))
     return file, file
 
 
@@ -108,21 +107,14 @@ def _format(magic: bytes, interfaces: Interfaces) -> pcap.Pcap | pcapng.Pcapng:
 
 
 def _batches(stream: io.BufferedIOBase, interfaces: Interfaces, chunk: int) -> Iterator[Batch]:
-    try:
-        magic = stream.read(4)
-    except EOFError:
-        raise FormatError("damaged: it ends inside its header") from None
+    magic = stream.read(4)
     form = _format(magic, interfaces)
     buffer, frames = np.empty(chunk, np.uint8), np.zeros(BATCH, FRAME)
-    buffer[:4], held, cut = list(magic), 4, False
+    buffer[:4], held = list(magic), 4
     while True:
         if held == len(buffer):  # one record fills it; the formats bound how often
             buffer = np.concatenate((buffer, np.empty_like(buffer)))
-        try:
-            arrived = stream.readinto1(buffer[held:].data)
-        except EOFError:
-            arrived, cut = 0, True
-        if not arrived:
+        if not (arrived := stream.readinto1(buffer[held:].data)):
             break
         data = buffer[: held + arrived]
         while (found := form.scan(data, frames)) != (0, 0):
@@ -133,12 +125,12 @@ def _batches(stream: io.BufferedIOBase, interfaces: Interfaces, chunk: int) -> I
         held = len(data)
         buffer[:held] = data
     form.finish()
-    if held or cut:
+    if held:
         raise CutShort
 
 
 def is_capture(path: Path) -> bool:
-    with suppress(EOFError, *CORRUPT_GZIP), ExitStack() as stack:
+    with suppress(FormatError), ExitStack() as stack:
         return _open(path, stack)[1].read(4) in (*pcap.MAGICS, pcapng.MAGIC)
     return False
 
@@ -171,7 +163,7 @@ def start_time(path: Path) -> int:
     """When a capture begins, unless its first packet is a stray from long before."""
     if not path.is_file():  # a pipe can be read only once
         return 0
-    with suppress(CutShort, FormatError, *CORRUPT_GZIP), ExitStack() as stack:  # the real reading reports these
+    with suppress(CutShort, FormatError), ExitStack() as stack:  # the real reading reports these
         for batch in _batches(_open(path, stack)[1], Interfaces(), 1 << 14):
             first, usual = int(batch.frames[0].time), _median(batch.frames["time"][:3])
             return first if 0 <= usual - first < DAY else usual

@@ -146,4 +146,4 @@ def index_block(data: Array, words: Array, block: int, link: int, interface: int
         is_ip = link != RAW_IP or be16(data, at + PROTOCOL_BYTE) in (0x0800, 0x86DD)
         frame.link, frame.interface = link if is_ip else KNOWN_NOT_IP, interface
         at += header[NEXT]
-    return count  # type: ignore[no-any-return]
+    return count

@@ -9,8 +9,8 @@ from trafficd.classify.confidence import EVIDENCE, LEAD, MARGIN, confidence, wei
 from trafficd.classify.model import Model
 from trafficd.config import ClassifierSettings
 from trafficd.hmm.bank import Bank
-from trafficd.hmm.search import Cascade, Search, clearly_ahead, conclude, extend, rank, shortlist
-from trafficd.jit import inline, kernel
+from trafficd.hmm.search import Cascade, Search, clearly_ahead, conclude, extend, rank
+from trafficd.jit import inline, kernel, wide
 from trafficd.records import (
     NO_CLASS,
     UNKNOWN,
@@ -37,9 +37,7 @@ class Judge(NamedTuple):
     min_confidence: float
     packet_cap: int
     summing: bool
-    exhaustive: bool
     search: Search
-    everyone: Array
     unit: Array
     evidence: Array
 
@@ -57,9 +55,7 @@ class Classifier:
             float(model.min_confidence if settings.min_confidence is None else settings.min_confidence),
             model.packet_cap,
             settings.scoring == "forward",
-            settings.exhaustive,
             Search.of(model.bank),
-            np.arange(len(model.bank.priors)),
             np.zeros(1, UNIT),
             np.zeros(EVIDENCE),
         )
@@ -126,11 +122,10 @@ def _decide(judge: Judge, steps: Array, phase: int, verdict: Row) -> None:
             verdict.pending = True
             return
 
-    n, cascade = np.int64(verdict.symbols), WINNER_ONLY if verdict.settled else judge.cascade
+    n, cascade = wide(verdict.symbols), WINNER_ONLY if verdict.settled else judge.cascade
     if not verdict.settled:
         conclude(bank, search, n)
-    profiles = judge.everyone if judge.exhaustive else search.survivors[: shortlist(bank, search, n, cascade)]
-    rank(bank, search, n, profiles, judge.summing, not verdict.settled)
+    rank(bank, search, n, cascade, judge.summing, not verdict.settled)
     verdict.best = weigh(search.scores, n, judge.evidence)
     verdict.confidence = confidence(judge.evidence, judge.coefficients[verdict.best])
     if not answered:

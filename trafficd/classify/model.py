@@ -30,7 +30,7 @@ class Header(msgspec.Struct):
     bursts: bool
     packet_cap: Annotated[int, Meta(ge=2, le=MAX_PACKET_CAP)]
     min_confidence: Share
-    cascade: tuple[Nats, Nats, Nats, Count, Count]
+    cascade: tuple[Nats, Nats, Nats, Count]
     training: dict[str, Any]
 
 

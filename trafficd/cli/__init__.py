@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ interfaces = click.option("-i", "--interface", "interfaces", multiple=True, meta
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
 
 
-def output(what: str) -> Any:
+def output(what: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     return click.option("--output", "-o", required=True, type=FILE, metavar="FILE", help=f"Where to write {what}.")
 
 

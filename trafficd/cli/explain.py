@@ -66,9 +66,8 @@ def _show_alignment(model: Model, why: explanation.Explanation) -> None:
         score = move + emissions.sum()
         share = f"{score / total:.0%}" if total > 0 else "-"
         rows.append((column, STATES[state], *seen, *(f"{x:+.2f}" for x in (*emissions[used], move, score)), share))
-    out.print(
-        f"Alignment to profile {why.profile}, in nats over the background: prior {why.prior:+.2f}, length {why.stop:+.2f}, total {total:+.2f}.\n"
-    )
+    parts = f"prior {why.prior:+.2f}, length {why.stop:+.2f}, total {total:+.2f}"
+    out.print(f"Alignment to profile {why.profile}, in nats over the background: {parts}.\n")
     scores = "".join(f"|>{name.title()}" for name in features)
     out.print(terminal.table(f">Column|State|>Bytes|Codewords{scores}|>Move|>Score|>Share", rows), "")
 

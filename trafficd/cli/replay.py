@@ -30,9 +30,10 @@ def replay(captures: tuple[Path, ...], config: Path | None, **flags: object) -> 
     try:
         with ExitStack() as stack:
             source = reader.Reader(paths, stack.enter_context(terminal.progress("Replaying", terminal.size_of(files))))
-            eve, fast = (path and _sink(stack.enter_context(drafting(path)), not files[0].is_file()) for path in paths)
+            streaming = not files[0].is_file()
+            eve, fast = (_sink(stack.enter_context(drafting(path)), streaming) if path else None for path in paths)
             pipeline = Pipeline(setup, source.interfaces, Outputs(eve, fast, shown.add))
-            pipeline.run(_until_interrupted(bpf.filtered(source.stream(files), chosen.filter), not files[0].is_file()))
+            pipeline.run(_until_interrupted(bpf.filtered(source.stream(files), chosen.filter), streaming))
             pipeline.write_stats()
         summarise(pipeline, shown, stderr=STANDARD_STREAM in paths)
     except BrokenPipeError:  # the reader has all that it wants

@@ -118,7 +118,7 @@ def read_truth(path: Path) -> list[Attack]:
 
 def against_truth(found: list[Incident], attacks: list[Attack]) -> dict[str, Any]:
     """For each side: detections and median delay by attack, and the incidents that match no attack."""
-    sides = {
+    sides: dict[str, list[list[tuple[float, Address | None, Address | None]]]] = {
         "ours": [[(i.time, i.ours.src, i.ours.dest)] for i in found if i.ours],
         "theirs": [[(time, entry.src, entry.dest) for time, entry in i.theirs] for i in found if i.theirs],
     }

@@ -28,7 +28,7 @@ from trafficd.hmm.trellis import DELETE, IMPOSSIBLE, INSERT, combine
 from trafficd.jit import inline, kernel
 from trafficd.records import Array
 
-RIVALS = Cascade(beam=8.0, per_class=4, most=24)
+RIVALS, PER_CLASS = Cascade(beam=8.0, most=24), 4
 MARGIN = 2.0  # the right class must win by this much to be left alone
 DROPOUT = 0.15  # codewords hidden in each round, so that no single one is relied on
 RATE, PRIOR_RATE, INERTIA = 0.2, 0.01, 0.3
@@ -58,7 +58,7 @@ class Plan(NamedTuple):
 
 def sharpen(bank: Bank, alphabet: Alphabet, lessons: Lessons, plan: Plan, rng: np.random.Generator) -> None:
     """Re-estimate the bank in place."""
-    room, codes = RIVALS.most + 2 * RIVALS.per_class, lessons.symbols.codes
+    room, codes = RIVALS.most + 2 * PER_CLASS + 1, lessons.symbols.codes
     exact, squares = bank.emissions.astype(np.float32), np.zeros(bank.emissions.shape, np.float32)
     learner = Learner(exact, squares, plan.rates * RATE * SCALE, np.zeros(room, np.int64), np.zeros(room))
     for _ in range(plan.rounds):
@@ -105,7 +105,7 @@ def _learn(bank: Bank, search: Search, learner: Learner, lessons: Lessons, order
 def _contenders(bank: Bank, search: Search, n: int, c: int, profiles: Array) -> tuple[int, int]:
     """List the best profiles of class c, then its rivals. Returns how many of the first, and of both."""
     right = 0
-    while right < RIVALS.per_class:
+    while right < PER_CLASS:
         key = best_between(search, n, bank.first[c], bank.first[c + 1])
         if key <= DEAD:
             break
@@ -114,7 +114,7 @@ def _contenders(bank: Bank, search: Search, n: int, c: int, profiles: Array) -> 
         right += 1
     strike(search, n, bank.first[c], bank.first[c + 1])
     count = right
-    for p in search.survivors[: shortlist(bank, search, n, RIVALS)]:
+    for p in search.survivors[: shortlist(bank, search, n, RIVALS, PER_CLASS)]:
         profiles[count] = p
         count += 1
     return right, count

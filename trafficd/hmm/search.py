@@ -4,6 +4,7 @@ A prefilter score is kept above the number of its profile, so that one vector ma
 The last class stands for "none of these", and the background model, which scores zero, belongs to it.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,16 +17,16 @@ from trafficd.records import Array
 
 NAT = SCALE * MAX_PROFILES  # in a key
 DEAD = -(1 << 30)
+FADING = np.exp(-np.arange(6 * SCALE) / SCALE)  # a profile further behind adds nothing to its class
 
 
 class Cascade(NamedTuple):
-    """All in nats, but for the counts."""
+    """All in nats, but for the count."""
 
     lead: float = np.inf  # a class this far ahead of every other is the answer
     drop: float = np.inf  # a block of profiles this far behind is eliminated
     beam: float = np.inf  # profiles within this of the best survive the prefilter
-    per_class: int = MAX_PROFILES
-    most: int = MAX_PROFILES
+    most: int = MAX_PROFILES  # survivors
 
 
 class Search(NamedTuple):
@@ -133,7 +134,7 @@ def strike(search: Search, n: int, start: int, stop: int) -> None:
 
 
 @inline
-def shortlist(bank: Bank, search: Search, n: int, cascade: Cascade) -> int:
+def shortlist(bank: Bank, search: Search, n: int, cascade: Cascade, per_class: int) -> int:
     """List the prefilter's survivors and return how many. The beam hangs from the best profile of a real class."""
     none = len(bank.first) - 2
     for c in range(none + 1):
@@ -150,7 +151,7 @@ def shortlist(bank: Bank, search: Search, n: int, cascade: Cascade) -> int:
         count += 1
         if c != none:
             floor = max(floor, key - cascade.beam * NAT, DEAD + 1)
-        if search.taken[c] == cascade.per_class:
+        if search.taken[c] == per_class:
             strike(search, n, bank.first[c], bank.first[c + 1])
         else:
             strike(search, n, p, p + 1)
@@ -158,14 +159,24 @@ def shortlist(bank: Bank, search: Search, n: int, cascade: Cascade) -> int:
 
 
 @inline
-def rank(bank: Bank, search: Search, n: int, profiles: Array, summing: bool, stopped: bool) -> None:
-    """Fill `search.scores` from the gapped scores of some profiles on the first n symbols."""
-    for c in range(len(search.scores)):
-        search.scores[c] = IMPOSSIBLE
-    search.scores[-1] = 0.0
-    for i, p in enumerate(profiles):
-        for ahead in profiles[i + 1 if i else 0 : i + 2]:
+def rank(bank: Bank, search: Search, n: int, cascade: Cascade, summing: bool, stopped: bool) -> None:
+    """Fill `search.scores` after n symbols: survivors count with gaps and, if it stopped, the rest without."""
+    survivors, scores = search.survivors[: shortlist(bank, search, n, cascade, MAX_PROFILES)], search.scores
+    for c in range(len(scores)):
+        scores[c] = 0.0
+    top = _highest(search.peaks[n]) // MAX_PROFILES
+    floor = max((top - len(FADING) + 1) * MAX_PROFILES, DEAD + 1)
+    for block in range(search.peaks.shape[1] if stopped else 0):
+        for key in search.keys[n][block * BLOCK : (block + 1) * BLOCK if search.peaks[n, block] >= floor else 0]:
+            if key >= floor:
+                scores[bank.classes[key % MAX_PROFILES]] += FADING[top - key // MAX_PROFILES]
+    for c in range(len(scores)):
+        scores[c] = top / SCALE + math.log(scores[c]) if scores[c] else IMPOSSIBLE
+    scores[-1] = combine(scores[-1], 0.0, True)
+
+    for i, p in enumerate(survivors):
+        for ahead in survivors[i + 1 if i else 0 : i + 2]:
             fetch(bank, ahead, search.codes[:n])
         gapped = score(bank, p, search.sides[:n], search.codes[:n], summing, search.trellis)
         gapped += bank.stops[n, p] if stopped else 0.0
-        search.scores[bank.classes[p]] = combine(search.scores[bank.classes[p]], gapped, True)
+        scores[bank.classes[p]] = combine(scores[bank.classes[p]], gapped, True)

@@ -39,7 +39,7 @@ class Symbols(NamedTuple):
     @property
     def positions(self) -> Array:
         """The place of each symbol in its sequence."""
-        return np.arange(len(self.sides)) - np.repeat(self.bounds[:-1], self.lengths)
+        return np.asarray(np.arange(len(self.sides)) - np.repeat(self.bounds[:-1], self.lengths))
 
     def take(self, chosen: Array) -> "Symbols":
         rows, bounds = gather(self.bounds, chosen)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from trafficd.bits import LOW_32
-from trafficd.jit import inline, routine
+from trafficd.jit import inline, routine, wide
 from trafficd.output.writing import put
 from trafficd.records import CLIENT, ICMP, ICMPV6, ONE_WAY, SERVER, Array, Row
 
@@ -38,7 +38,7 @@ def put_community_id(out: Array, at: int, flow: Row, words: Array) -> int:
 
     at = put(out, at, b"1:")
     for bit in range(0, 160, 6):
-        pair = np.int64(words[bit >> 5]) << 32 | np.int64(words[(bit >> 5) + 1])
+        pair = wide(words[bit >> 5]) << 32 | wide(words[(bit >> 5) + 1])
         out[at] = BASE64[pair >> 58 - (bit & 31) & 63]
         at += 1
     return put(out, at, b"=")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trafficd.capture.interfaces import Interfaces
-from trafficd.jit import inline, kernel
+from trafficd.jit import inline, kernel, wide
 from trafficd.output import community
 from trafficd.output.community import put_community_id
 from trafficd.output.writing import Phrases, member, put, put_address, put_digits, put_number, put_phrase, put_time
@@ -91,7 +91,7 @@ def _write(out: Array, rows: Array, verdicts: Array, words: Words, announcing: b
             at = _put_counts(out, at, flow, words)
         if flow.proto == TCP:
             at = _put_verdict(out, at, verdicts[i], words)
-        at = put(out, put_phrase(out, at, words.sensors, np.int64(flow.interface)), b"}\n")
+        at = put(out, put_phrase(out, at, words.sensors, wide(flow.interface)), b"}\n")
     return at
 
 
@@ -99,20 +99,20 @@ def _write(out: Array, rows: Array, verdicts: Array, words: Words, announcing: b
 def _put_endpoints(out: Array, at: int, flow: Row, words: Words) -> int:
     ported = flow.proto in (TCP, UDP)
     if flow.outer_vlan:
-        at = put_number(out, put(out, at, b',"vlan":['), np.int64(flow.outer_vlan))
+        at = put_number(out, put(out, at, b',"vlan":['), wide(flow.outer_vlan))
         if flow.inner_vlan:
-            at = put_number(out, put(out, at, b","), np.int64(flow.inner_vlan))
+            at = put_number(out, put(out, at, b","), wide(flow.inner_vlan))
         at = put(out, at, b"]")
     for side in (CLIENT, SERVER):
         at = put(out, at, b',"dest_ip":"') if side else put(out, at, b',"src_ip":"')
         at = put(out, put_address(out, at, flow.version, flow.high[side], flow.low[side]), b'"')
         if ported:
             at = put(out, at, b',"dest_port":') if side else put(out, at, b',"src_port":')
-            at = put_number(out, at, np.int64(flow.port[side]))
-    at = put_phrase(out, at, words.protocols, np.int64(flow.proto))
+            at = put_number(out, at, wide(flow.port[side]))
+    at = put_phrase(out, at, words.protocols, wide(flow.proto))
     if not ported:
-        at = put_number(out, put(out, at, b',"icmp_type":'), np.int64(flow.port[CLIENT]))
-        at = put_number(out, put(out, at, b',"icmp_code":'), np.int64(flow.code))
+        at = put_number(out, put(out, at, b',"icmp_type":'), wide(flow.port[CLIENT]))
+        at = put_number(out, put(out, at, b',"icmp_code":'), wide(flow.code))
     return put(out, put_community_id(out, put(out, at, b',"community_id":"'), flow, words.scratch), b'"')
 
 
@@ -131,15 +131,15 @@ def _put_counts(out: Array, at: int, flow: Row, words: Words) -> int:
         at = put(out, at, b',"state":"established"')
     else:
         at = put(out, at, b',"state":"new"')
-    at = put_phrase(out, at, words.endings, np.int64(flow.ending))
+    at = put_phrase(out, at, words.endings, wide(flow.ending))
     return put(out, at, b',"alerted":true}') if flow.alerted else put(out, at, b',"alerted":false}')
 
 
 @inline
 def _put_verdict(out: Array, at: int, verdict: Row, words: Words) -> int:
-    best = np.int64(verdict.best)
+    best = wide(verdict.best)
     if verdict.reason:
-        at = put_phrase(out, at, words.reasons, np.int64(verdict.reason))
+        at = put_phrase(out, at, words.reasons, wide(verdict.reason))
     else:
         at = put_phrase(out, at, words.labels, best)
     if best != NO_CLASS:

@@ -27,13 +27,10 @@ LEAST_CONFIDENCE, MOST_CONFIDENCE = 0.5, 0.9
 
 AGREEMENT = 0.996
 CASCADES = [  # from fastest to most thorough
-    Cascade(7.0, 10.0, 7.0, 4, 16),
-    Cascade(8.0, 11.0, 7.0, 6, 20),
-    Cascade(8.0, 11.0, 8.0, 8, 32),
-    Cascade(8.0, 13.0, 10.0, 8, 32),
-    Cascade(9.0, 16.0, 12.0, 12, 64),
-    Cascade(12.0, 24.0, 16.0, 16, 128),
-    Cascade(20.0, 50.0, 24.0, 32, 256),
+    Cascade(7.0, 10.0, 5.0, 4),
+    Cascade(8.0, 12.0, 6.0, 6),
+    Cascade(9.0, 16.0, 7.0, 8),
+    Cascade(12.0, 20.0, 8.0, 12),
 ]
 
 
@@ -59,7 +56,7 @@ def fit_weights(banks: list[Bank], held: list[HeldOut], in_use: Array) -> Array:
             total -= flows.weights @ np.log((odds * right).sum(axis=1) / odds.sum(axis=1) + 1e-3)
         return total
 
-    weights = np.append(in_use, True) * 0.2
+    weights: Array = np.append(in_use, True) * 0.2
     for _ in range(2):
         for stream in np.flatnonzero(np.append(in_use, True)):
             options = WEIGHTS if 0 < stream < STREAMS else WEIGHTS[4:]
@@ -77,22 +74,21 @@ def _ungapped_parts(bank: Bank, symbols: Symbols) -> Array:
     parts = np.zeros((STREAMS + 1, len(symbols.lengths), bank.ungapped.shape[2]), np.float32)
     for part, codes in zip(parts, [*symbols.codes.T, steps], strict=True):
         add_ungapped(part, bank.ungapped, codes.astype(int), symbols.bounds)
-    parts = parts[:, :, :profiles] / SCALE
-    parts[STREAMS] += bank.priors + bank.stops[symbols.lengths]
-    return parts / UNIT_WEIGHT
+    parts[STREAMS, :, :profiles] += SCALE * (bank.priors + bank.stops[symbols.lengths])
+    return np.asarray(parts[:, :, :profiles] / (SCALE * UNIT_WEIGHT))
 
 
 def fit_confidence(models: list[Model], held: list[HeldOut], rejection: float) -> tuple[Array, float]:
     """The logistic curve of each class, and the least confidence that gives a label.
 
-    Each flow also stands in for a protocol that the model has never seen, by hiding its own class's score.
+    Without examples of `other`, each flow also stands in for a protocol never seen, by hiding its own class's score.
     """
     other = len(models[0].classes)
     scored = [_score(model, flows) for model, flows in zip(models, held, strict=True)]
     scores, lengths, classes, weights = (np.concatenate(column) for column in zip(*scored, strict=True))
     taught = np.isfinite(scores[np.arange(len(scores)), classes])
     hidden = np.where(np.arange(other + 1) == classes[:, None], -np.inf, scores)
-    unseen = (classes != other) & np.isfinite(hidden[:, :-1]).any(axis=1)
+    unseen = (classes != other) & np.isfinite(hidden[:, :-1]).any(axis=1) & (other not in classes)
     best, evidence = _evidence(
         np.concatenate((scores[taught], hidden[unseen])), np.append(lengths[taught], lengths[unseen])
     )

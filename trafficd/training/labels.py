@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from trafficd.anomaly.notices import WELL_KNOWN
 from trafficd.classify.model import MAX_NAME
 from trafficd.files import InputError
 from trafficd.records import OTHER, UNKNOWN
@@ -43,25 +44,7 @@ ALIASES = {
     "vnc": "rfb",
     "mbtcp": "modbus",
 }
-OUR_NAMES = {*ALIASES.values(), OTHER} | set(
-    [
-        "bittorrent",
-        "dns",
-        "ftp",
-        "ftp-data",
-        "http",
-        "imap",
-        "irc",
-        "mqtt",
-        "mysql",
-        "rdp",
-        "sip",
-        "smtp",
-        "ssh",
-        "telnet",
-        "xmpp",
-    ]
-)
+OUR_NAMES = {*WELL_KNOWN, "ftp-data", OTHER}
 NO_LABEL = {"", "-", "(empty)", "failed", UNKNOWN}
 CARRIED = ("gssapi", "ntlm", "krb", "ssl", "dce_rpc")  # Zeek lists these beside the protocol that carries them
 
@@ -125,7 +108,7 @@ class Labels:
         return labels.pop() if labels else ""
 
     def _likeness(self, named: tuple[str, ...], capture: Path) -> float:
-        """A row's path starts from the labels file; if nothing is there, the captures have moved, and its end counts."""
+        """A row's path starts from the labels file. Failing that, the captures have moved, and its end counts."""
         if not named:
             return 0.5
         if (there := self.path.parent.joinpath(*named)).exists() and there.samefile(capture):

@@ -90,7 +90,7 @@ def listen(
     Given `accepted`, the streams behind all other alarms are left out, since they may be real attacks.
     """
     detector, incidents, alerts = Detector(known, config.anomaly), Incidents(), list[Alert]()
-    backlog, held, barred = [], 0, set[int]()
+    backlog, held, barred = list[Array](), 0, set[int]()
     harmless = {(entry.model, entry.stream) for entry in accepted or ()}
 
     def flush() -> None:

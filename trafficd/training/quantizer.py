@@ -64,7 +64,7 @@ def fit_codebook(examples: Examples, weights: Array, settings: TrainingSettings)
 
 def streams_of(alphabet: Alphabet) -> Array:
     """The stream of each codeword."""
-    return np.maximum(alphabet.family - 1, 0) // 2
+    return np.asarray(np.maximum(alphabet.family - 1, 0) // 2)
 
 
 def _fit_family(feature: Feature, units: Array, weights: Array, groups: Array, settings: TrainingSettings) -> Family:
@@ -112,7 +112,7 @@ def _frequent(sizes: Array, groups: Array, most: int) -> Array:
 
 def kmeans(points: Array, weights: Array, count: int) -> Array:
     """Lloyd's algorithm from seeds far apart. Returns each point's cluster, numbered without holes."""
-    distance, seeds = np.full(len(points), 4.0), []
+    distance, seeds = np.full(len(points), 4.0), list[np.intp]()
     while len(seeds) < count and distance.any():
         seeds.append(np.argmax(weights * distance))
         distance = np.minimum(distance, ((points - points[seeds[-1]]) ** 2).sum(axis=1))

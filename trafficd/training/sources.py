@@ -40,7 +40,7 @@ class Connections:
             keys = zip(
                 clients, kept["port"][:, CLIENT].tolist(), servers, kept["port"][:, SERVER].tolist(), strict=True
             )
-            for i, key, start in zip(chosen, keys, (kept["start"] / SECOND).tolist(), strict=True):
+            for i, key, start in zip(chosen.tolist(), keys, (kept["start"] / SECOND).tolist(), strict=True):
                 yield Connection(key, start, sequences.at(i))
 
 

@@ -1,0 +1,37 @@
+"""Streaming gzip that yields every byte there is: the libraries' readers lose the end of a file cut short."""
+
+import io
+from typing import Any
+
+from isal import igzip_lib
+
+from trafficd.capture.pcap import FormatError
+
+CHUNK = 1 << 18
+
+
+class Gunzip(io.RawIOBase):
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._file, self._member = file, igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = b""
+        while not data:
+            packed = self._member.unused_data if self._member.eof else b""
+            if (
+                not packed
+                and (self._member.eof or self._member.needs_input)
+                and not (packed := self._file.read1(CHUNK))
+            ):
+                return 0
+            if self._member.eof:
+                self._member = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
+            try:
+                data = self._member.decompress(packed, len(buffer))
+            except igzip_lib.IsalError as error:
+                raise FormatError(f"damaged gzip data ({error})") from error
+        buffer[: len(data)] = data
+        return len(data)
