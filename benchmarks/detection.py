@@ -74,7 +74,7 @@ def beside_suricata(folder: Path, _captures: list[Path]) -> None:
 
 
 def day(folder: Path, _captures: list[Path]) -> None:
-    capture = wire.write(folder / "day.pcap", *harmless.day(np.random.default_rng(3000), 560))
+    capture = wire.write(folder / "day.pcap", *harmless.day(np.random.default_rng(3001), 560))
     found = alarms(capture, Baseline.load())
     print(f"{capture.stat().st_size // wire.RECORD.itemsize:,} packets, alarms: {Counter(a.kind for a in found)}")
 

@@ -52,17 +52,15 @@ def main(network: Network) -> None:
 
     network.start(f"curl --noproxy '*' -sk https://{SERVER}/page")
     (label,) = until(lambda: network.records("label"))
-    print(
-        f"label in the log {time.time() - datetime.fromisoformat(label['timestamp']).timestamp():.2f} s after its last packet"
-    )
+    delay = time.time() - datetime.fromisoformat(label["timestamp"]).timestamp()
+    print(f"label in the log {delay:.2f} s after its last packet")
 
     ours = under_load(network, sensor)
     drops = network.metric('trafficd_kernel_drops_total{interface="wire"}')
     flows, start = network.metric("trafficd_flow_table_flows"), time.perf_counter()
     stop(sensor)
-    print(
-        f"trafficd: {ours:.1f} s of CPU, {drops:.0f} drops; stopped in {time.perf_counter() - start:.1f} s with {flows:.0f} flows"
-    )
+    print(f"trafficd: {ours:.1f} s of CPU, {drops:.0f} drops")
+    print(f"stopped in {time.perf_counter() - start:.1f} s with {flows:.0f} flows")
 
     (network.folder / "eve.json").unlink()
     peer = network.start("suricata --af-packet=wire -k none --disable-detection --set unix-command.enabled=no -l .")

@@ -42,7 +42,7 @@ anomaly:
   suppress: []        # such as [{kind: beacon}, {kind: port-scan, network: 192.0.2.0/28}]
   streams: 32768      # sources and destinations watched at once
   trainer: baum-welch # or ant-colony, for `trafficd baseline`
-  quantile: 0.001     # of normal windows that score below the threshold
+  quantile: 0.001     # of the scores of normal windows; the threshold is twice that
 
 training:
   unit: burst         # or packet

@@ -13,7 +13,7 @@ from trafficd.capture import reader
 from trafficd.config import AnomalySettings, Config, FlowSettings
 from trafficd.training import normal
 
-TAKES = 40
+TAKES = 70
 SMALL = Config(flows=FlowSettings(capacity=1 << 17))
 
 

@@ -77,8 +77,10 @@ def parse_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
 def parse_time(text: str) -> float | None:
     if text in ("", "-"):
         return None
-    if re.fullmatch(r"\d{1,10}([.,]\d*)?", text):
+    if re.fullmatch(r"\d{1,10}([.,]\d*)?|\d[.,]\d{9,}[eE]\+?0?\d", text):  # a shorter exponent form was rounded
         return float(text.replace(",", "."))
+    if grouped := re.fullmatch(r"(\d(?:[.,\s]\d{3}){3})(?:[.,](\d+))?", text):
+        return float(re.sub(r"\D", "", grouped[1]) + "." + (grouped[2] or "0"))
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:

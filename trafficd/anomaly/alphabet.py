@@ -30,7 +30,7 @@ SHAPE = (len(Role), SIGNS, len(PACES) + 1, len(Variety))
 SYMBOLS = int(np.prod(SHAPE))
 
 # What a symbol never seen in normal traffic is given. No working network stack can make the last three signs.
-FLOOR = np.where(np.indices(SHAPE)[1] < Sign.LAND, 1e-7, 1e-150).ravel()
+FLOOR = np.where(np.indices(SHAPE)[1] < Sign.LAND, 1e-12, 1e-280).ravel()
 
 
 class Symbol(NamedTuple):

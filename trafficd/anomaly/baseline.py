@@ -50,7 +50,7 @@ class Baseline:
             models, count = Ergodic(*(arrays[name] for name in Ergodic._fields)), len(PROTOCOLS)
             for name, shape in zip(Ergodic._fields, ((STATES,), (STATES, STATES), (SYMBOLS, STATES)), strict=True):
                 table = arrays[name]
-                archive.require(table.shape == (count, *shape) and table.min() > 1e-200 and table.max() <= 1, name)
+                archive.require(table.shape == (count, *shape) and table.min() > 1e-290 and table.max() <= 1, name)
             archive.require(arrays["thresholds"].shape == (count,) and (arrays["thresholds"] < 0).all(), "thresholds")
             samples = [Runs(*(arrays[f"{protocol}_{name}"] for name in Runs._fields)) for protocol in PROTOCOLS]
             archive.require(all(map(_sound, samples)), "sample")

@@ -14,7 +14,7 @@ from trafficd.hmm.ergodic import STATES, Ergodic, observe
 from trafficd.jit import inline, kernel
 from trafficd.records import SECOND, Array, Row, row
 
-PERSISTENCE = 150.0  # nats below the threshold, summed over improbable events, that make an alarm
+PERSISTENCE = 250.0  # nats below the threshold, summed over improbable events, that make an alarm
 REMINDER = 10 * SECOND
 
 ALARM = row(

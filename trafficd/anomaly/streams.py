@@ -42,7 +42,7 @@ STREAM = row(
     suspect=("i8", 2),  # the peer in a majority of failures, if there is one
     votes="i8",
 )
-STATE = row(serial="i8", began="i8", blindness="f8")
+STATE = row(serial="i8", began="i8", latest="i8", blindness="f8")
 
 
 class Streams(NamedTuple):
@@ -66,8 +66,9 @@ def key_of(event: Row, role: int) -> int:
 def consider(streams: Streams, event: Row) -> tuple[int, int]:
     """What both of an event's streams share: its sign, in the light of what the sensor can see, and its variety."""
     state, sign = streams.state[0], wide(event.sign)
-    if not state.began:
+    if not state.latest or event.clock - state.latest > FORGOTTEN:  # a capture begins, or resumes
         state.began = event.clock
+    state.latest = event.clock
     if (event.opens and sign in (Sign.ANSWERED.value, Sign.ONE_SIDED.value)) or sign == Sign.ONE_SIDED:
         state.blindness += 0.05 * ((1 if sign == Sign.ONE_SIDED else -1) - state.blindness)
     if event.proto == TCP:

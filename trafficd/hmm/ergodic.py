@@ -11,7 +11,7 @@ from trafficd.records import Array
 
 STATES = 32
 ROUNDS, TOLERANCE = 15, 1e-4
-JUMP = 1e-3  # the chance of a step to any state at all, so that no order of known symbols is impossible
+JUMP = 0.03  # the chance of a step to any state at all, so that no order of known symbols is impossible
 OWN_SHARE = 0.9
 
 

@@ -164,7 +164,9 @@ def _json_rows(path: Path, text: Iterable[str]) -> Iterator[tuple[int, dict[str,
             raise InputError(path, f"line {number} is not one JSON object: {error}") from error
         if "id.orig_h" in record:
             yield number, _from_zeek(record)
-        elif record.get("event_type") == "flow" and isinstance(flow := record.get("flow", {}), dict):
+        elif str(record.get("event_type")).strip().lower() == "flow" and isinstance(
+            flow := record.get("flow", {}), dict
+        ):
             # After STARTTLS, Suricata's `app_proto` is tls, and the protocol's own name is in `app_proto_orig`.
             label = translated(str(record.get("app_proto_orig") or record.get("app_proto") or ""))
             fields = {name: str(record.get(name, "")) for name in (*COLUMNS, "proto")}

@@ -28,7 +28,8 @@ RUN = 2 * WINDOW
 MOST_OF_A_KIND = 40  # runs kept for each set of symbols that they use
 MOST_RUNS = 20_000
 BACKLOG = 1 << 21  # symbols held before they are cut into runs
-HIGHEST_THRESHOLD, LOWEST_THRESHOLD = -60.0, -150.0
+HIGHEST_THRESHOLD, LOWEST_THRESHOLD = -160.0, -280.0
+HEADROOM = 2.0  # windows that were learnt score far better than new ones that are just as normal
 ACCEPTED_WEIGHT = 20.0
 SLOWER = np.array([number_of(*Symbol.numbered(number).slower) for number in range(SYMBOLS)])
 NUMBERS = {str(Symbol.numbered(number)): number for number in range(SYMBOLS)}
@@ -161,7 +162,7 @@ def _threshold(model: Ergodic, runs: Runs, quantile: float) -> float:
     totals = np.append(0, np.cumsum(ergodic.log_probabilities(model, runs)))
     ends = np.arange(1, len(totals))
     windows = totals[ends] - totals[np.maximum(ends - WINDOW, np.repeat(runs.bounds[:-1], np.diff(runs.bounds)))]
-    return float(np.clip(np.quantile(windows, quantile), LOWEST_THRESHOLD, HIGHEST_THRESHOLD))
+    return float(np.clip(HEADROOM * np.quantile(windows, quantile), LOWEST_THRESHOLD, HIGHEST_THRESHOLD))
 
 
 def blank() -> Baseline:
