@@ -92,6 +92,20 @@ def test_attacks_without_a_name(make):
     ]
 
 
+def test_reflection_from_a_few_sources():
+    replies = repeated(lambda i: spoofed(i % 40) / UDP(sport=123, dport=4444) / bytes(440), 900, 500)
+    assert [alert["trafficd"]["kind"] for alert in alarms(replay(amid_traffic(replies)))] == ["udp-flood"]
+
+
+def test_resets_guessed_at_a_live_connection():
+    live = [(i / 100, packet) for i, packet in enumerate(conversation(close=False))]
+    guesses = [
+        (1 + i / 900, IP(src="192.0.2.7", dst=VICTIM) / TCP(sport=51000, dport=443, flags="R", seq=i << 16))
+        for i in range(900)
+    ]
+    assert [alert["trafficd"]["kind"] for alert in alarms(replay(amid_traffic(live, guesses)))] == ["header-anomaly"]
+
+
 def test_a_syn_flood_that_never_changes_its_ports():
     found = alarms(replay(amid_traffic(repeated(lambda _: IP(src=ATTACKER, dst=VICTIM) / TCP(dport=80)))))
     assert [alert["trafficd"]["kind"] for alert in found] == ["syn-flood"]

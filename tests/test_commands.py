@@ -70,6 +70,12 @@ def test_an_input_is_never_overwritten(tmp_path):
     assert "already uses" in trafficd("replay", capture, "--eve", capture, status=1).stderr
 
 
+def test_a_forgotten_output_name_costs_no_capture_or_model(tmp_path):
+    capture, model = shutil.copy(WEB, tmp_path / "dump"), shutil.copy(ROOT / "profiles/default.npz", tmp_path)
+    assert "never overwritten" in trafficd("replay", "--eve", capture, WEB, status=1).stderr
+    assert "a model" in trafficd("export", WEB, "--output", model, status=1).stderr
+
+
 def test_a_closed_pipe_ends_quietly(tmp_path):
     (tmp_path / "a.pcap").write_bytes(
         pcap([frame for i in range(900) for frame in framed(conversation(ports=(i, 9))[:1])])

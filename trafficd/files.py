@@ -1,6 +1,7 @@
 """Reading and writing the user's files, so that a failure is named and loses nothing."""
 
 import os
+import re
 import secrets
 import stat
 import sys
@@ -10,6 +11,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 STANDARD_STREAM = Path("-")
+CAPTURE_NAME = re.compile(r"\.(pcap|pcapng|cap)\d*(\.gz)?$", re.IGNORECASE)
+CAPTURE_MAGICS = {
+    bytes.fromhex(m)[::order] for m in ("a1b2c3d4", "a1b23c4d", "a1b2cd34", "0a0d0d0a") for order in (1, -1)
+}
 
 
 class InputError(Exception):
@@ -36,13 +41,21 @@ def shipped(name: str) -> Path:
     return package / name if (package / "profiles").is_dir() else package.parent / name
 
 
-def refuse_overwrite(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+def refuse_overwrite(outputs: Iterable[Path | None], inputs: Iterable[Path | None], archives: bool = False) -> None:
+    """Spare the command's own files, and what a forgotten output name would hit: a capture or a model."""
     taken = {path.resolve() for path in inputs if path and path != STANDARD_STREAM}
     for output in outputs:
         if output and output != STANDARD_STREAM and not output.is_char_device():
             if output.resolve() in taken:
                 raise InputError(output, "this command already uses that file; choose another name for the output")
             taken.add(output.resolve())
+            if output.is_file() and os.access(output, os.R_OK):
+                with output.open("rb") as file:
+                    magic = file.read(4)
+                if magic in CAPTURE_MAGICS or CAPTURE_NAME.search(output.name):
+                    raise InputError(output, "that is a capture, which is never overwritten; name an output")
+                if magic == b"PK\3\4" and not archives:
+                    raise InputError(output, "that is a model or another archive; choose another name for the output")
 
 
 class Draft:

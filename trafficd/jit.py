@@ -51,7 +51,7 @@ def _cache_folder() -> Path | None:
 
 @functools.cache
 def _announce() -> None:
-    log.info("compiling for this machine, which takes up to a minute; later runs start at once")
+    log.info("compiling for this machine, which takes up to a minute the first time a command runs")
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]

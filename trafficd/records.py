@@ -196,6 +196,7 @@ FLOW = row(
     opening_size="i4",
     opened="i8",  # by the clock
     last_ack="u4",
+    resets="i4",
     idle="i4",  # packets that made no progress
     segments="i2",  # data packets looked at
     count="i2",  # data packets kept

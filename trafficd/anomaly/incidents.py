@@ -27,7 +27,7 @@ def evidence(alarm: Row) -> Symbol:
 
 def name(symbol: Symbol, event: Row, rate: float) -> tuple[str, bool]:
     """The kind of attack, and whether the event's sender is the victim, not its receiver."""
-    role, sign, _, variety = symbol
+    role, sign, pace, variety = symbol
     is_icmp = event.proto in (ICMP, ICMPV6)
     if sign == Sign.LAND:
         return "land", False
@@ -38,7 +38,7 @@ def name(symbol: Symbol, event: Row, rate: float) -> tuple[str, bool]:
     if is_icmp and sign == Sign.UNASKED:
         backscatter = role == Role.SOURCE and variety == Variety.NEW_PEER
         return ("ping-flood", True) if backscatter else ("smurf", False)
-    if event.proto == TCP and sign == Sign.UNASKED and role == Role.SOURCE and variety != Variety.SAME:
+    if event.proto == TCP and sign == Sign.UNASKED and role == Role.SOURCE and variety != Variety.SAME and pace > 1:
         return "syn-flood", True  # only its answers are seen
     if sign in FAILED_OPENINGS and role == Role.SOURCE and variety == Variety.NEW_PEER:
         return "host-sweep", False

@@ -31,7 +31,7 @@ class Gunzip(io.RawIOBase):
                 self._member = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
             try:
                 data = self._member.decompress(packed, len(buffer))
-            except igzip_lib.IsalError as error:
+            except igzip_lib.IsalError as error:  # type: ignore[misc]
                 raise FormatError(f"damaged gzip data ({error})") from error
         buffer[: len(data)] = data
         return len(data)

@@ -2,7 +2,6 @@
 
 import io
 import logging
-import re
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,7 +15,7 @@ from trafficd.capture import pcap, pcapng
 from trafficd.capture.gunzip import Gunzip
 from trafficd.capture.interfaces import Interfaces
 from trafficd.capture.pcap import FormatError, Unsupported
-from trafficd.files import STANDARD_STREAM, InputError
+from trafficd.files import CAPTURE_MAGICS, CAPTURE_NAME, STANDARD_STREAM, InputError
 from trafficd.records import FRAME, SECOND, Array, Batch, Horizon
 
 log = logging.getLogger(__name__)
@@ -26,7 +25,6 @@ BATCH = 1 << 13
 MOST_MERGED = 64
 FOREVER, DAY = 1 << 62, 86400 * SECOND
 GZIP = b"\x1f"  # no capture starts with this byte
-CAPTURE_NAME = re.compile(r"\.(pcap|pcapng|cap)\d*(\.gz)?$", re.IGNORECASE)
 
 
 class CutShort(Exception):
@@ -131,7 +129,7 @@ def _batches(stream: io.BufferedIOBase, interfaces: Interfaces, chunk: int) -> I
 
 def is_capture(path: Path) -> bool:
     with suppress(FormatError), ExitStack() as stack:
-        return _open(path, stack)[1].read(4) in (*pcap.MAGICS, pcapng.MAGIC)
+        return _open(path, stack)[1].read(4) in CAPTURE_MAGICS
     return False
 
 

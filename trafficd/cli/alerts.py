@@ -36,7 +36,7 @@ def learn_baseline(
     config: Path | None,
 ) -> None:
     chosen, files = settings.load(config, baseline=baseline), reader.find(captures)
-    refuse_overwrite([output], [*files, accept, config])
+    refuse_overwrite([output], [*files, accept, config], archives=True)
     require_writable(output)
     known, sample = Baseline.load(chosen.baseline), normal.Sample()
     accepted = normal.read_accepted(accept) if accept else None

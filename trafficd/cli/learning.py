@@ -49,7 +49,7 @@ def _reading(
     inputs: Sequence[Path], labels: Path | None, config: settings.Config, packet_cap: int, output: Path | None = None
 ) -> Iterator[Iterator[Example]]:
     files = sources.find_inputs(inputs, labels)
-    refuse_overwrite([output], [*files, labels])
+    refuse_overwrite([output], [*files, labels], archives=True)
     known = Labels(labels) if labels else None
     with terminal.progress("Reading", terminal.size_of(files)) as advance:
         connections = sources.Connections(packet_cap, config.flows, reader.Reader([output], advance))
@@ -58,6 +58,7 @@ def _reading(
 
 def export(captures: Sequence[Path], labels: Path | None, output: Path, config: Path | None) -> None:
     chosen = settings.load(config)
+    refuse_overwrite([output], [config])
     with _reading(captures, labels, chosen, chosen.training.packet_cap, output) as examples:
         count = flowfile.write(output, examples)
     log.info("%s: %d flows", output, count)
@@ -94,6 +95,8 @@ def evaluate(
     with _reading(inputs, labels, chosen, trained.packet_cap if trained else chosen.training.packet_cap) as read:
         examples = sources.labelled(read, inputs[0])
     if trained:
+        spelling = {name.casefold(): name for name in trained.classes}
+        examples = replace(examples, labels=np.array([spelling.get(x.casefold(), x) for x in examples.labels.tolist()]))
         foreign = ~np.isin(examples.labels, [*trained.classes, OTHER])
         if foreign.any():
             log.warning(
@@ -102,6 +105,7 @@ def evaluate(
             examples = replace(examples, labels=np.where(foreign, OTHER, examples.labels))
         answers = evaluation.answer(trained, examples, chosen)
     else:
+        trainer.warn_of_thin_classes(examples)
         with terminal.progress("Cross-validating", 1) as advance:
             answers = evaluation.cross_validate(examples, folds or 0, chosen, advance)
     scores = evaluation.score(examples, answers)

@@ -41,7 +41,7 @@ def summarise(pipeline: Pipeline, shown: ShownAlerts, stderr: bool) -> None:
         out.print(f"The flow table was full, and {stats['trafficd']['evicted']:,} flows were ended early.")
     for advice in _advice(packets, skipped, stats["flow"]["tcp"] - tally.unknowns["no-data"], tally.unknowns):
         out.print(advice)
-    if alerts := [*shown.alarms, *shown.notices]:
+    if alerts := sorted([*shown.alarms, *shown.notices], key=lambda alert: alert.time):
         out.print("", terminal.table("Time (UTC)|Alert|Source|Destination|Evidence", map(_alert_row, alerts)), sep="\n")
     out.print(f"\nAlerts: {terminal.counted(pipeline.watchman.raised) or 'none'}.")
 

@@ -14,6 +14,8 @@ PERSISTENT = 4  # packets that make a one-way flow a stream
 BEYOND_RETRIES = 16  # packets without progress; more than a real TCP sends, even seen twice
 SAMPLE, TORRENT = 64, 15_000  # one of that many packets of a stream is looked at; packets a second
 SERVICE_PORTS = 1024
+AMPLIFIERS = (17, 19, 53, 111, 123, 161, 389, 11211)  # services that never stream unasked
+MOST_RESETS = 200  # a host resets each packet that was still on its way
 ECHO, ECHO_V6 = 8, 128
 FIRST_NEIGHBOURLY, LAST_NEIGHBOURLY = 130, 143  # ICMPv6 that is multicast by nature
 
@@ -48,6 +50,9 @@ def of_sequel(flow: Row, side: int, packet: Row, event: Row) -> int:
     if packet.trailing or sent < 2:
         return 0
     if packet.proto == TCP:
+        if packet.flags & RST and flow.acking:  # one reset ends a connection; many are guesses at its numbers
+            flow.resets += 1
+            return _from_packet(packet, Sign.RESET, event) if flow.resets > MOST_RESETS else 0
         if flow.acking and flow.heard[1 - side] and not flow.flags[1 - side] & RST:
             return 0
         moved = 0 < distance(packet.ack, flow.last_ack) < 1 << 24 or (
@@ -58,6 +63,8 @@ def of_sequel(flow: Row, side: int, packet: Row, event: Row) -> int:
         lone = flow.idle > BEYOND_RETRIES and side == flow.opener and not (flow.acking and flow.flags[side] & SYN)
         return _from_packet(packet, _tcp_failure(flow, packet.flags), event) if lone and not _odd(packet.flags) else 0
     if packet.proto == UDP:
+        if packet.src_port in AMPLIFIERS and packet.src_port != packet.dest_port and not flow.heard[1 - side]:
+            return _from_packet(packet, Sign.UNASKED, event)
         if sent % SAMPLE or sent < SAMPLE * flow.packets[1 - side]:
             return 0
         fast = (flow.end - flow.last_data) * TORRENT < SAMPLE * SECOND
@@ -65,7 +72,7 @@ def of_sequel(flow: Row, side: int, packet: Row, event: Row) -> int:
         return _from_packet(packet, Sign.TORRENT if fast else Sign.STREAM, event)
     if _neighbourly(flow):
         return 0
-    if _is_echo(flow, side) or (side == flow.opener and not flow.heard[1 - side]) or sent > 2 * flow.packets[1 - side]:
+    if _is_echo(flow, side) or side == flow.opener or sent > 2 * flow.packets[1 - side]:
         return _from_packet(packet, _icmp_sign(flow, side), event)
     return 0
 

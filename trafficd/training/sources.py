@@ -62,7 +62,7 @@ def read_examples(inputs: Sequence[Path], labels: Labels | None, connections: Co
         for key, start, steps in connections.of(path):
             yield Example(labels.find(path, key, start) if labels else folder, _group(path), steps)
     if labels and not labels.matched and not all(map(flowfile.is_flow_file, inputs)):
-        raise InputError(labels.path, "no row matches a connection whose handshake and data are in the captures")
+        raise InputError(labels.path, "no row matches a connection by its ports, `start` and `capture`")
 
 
 def _group(capture: Path) -> str:

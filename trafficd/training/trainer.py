@@ -56,10 +56,14 @@ def train(examples: Examples, settings: TrainingSettings, progress: Progress = l
 
 def warn_of_thin_classes(examples: Examples) -> None:
     census = _census(examples)
+    if len(census) == 1:
+        log.warning("every flow is labelled %s; give --labels, or a folder for each class", *census)
     if few := [name for name, count in census.items() if count["flows"] < THIN_FLOWS]:
         log.warning("too thin to trust, with under %d flows: %s", THIN_FLOWS, ", ".join(few))
     if few := [name for name, count in census.items() if count["groups"] < THIN_GROUPS and name not in few]:
-        log.warning("thin, from under %d captures, so confidence may run too high: %s", THIN_GROUPS, ", ".join(few))
+        log.warning(
+            "thin, from under %d captures, so confidence and scores may mislead: %s", THIN_GROUPS, ", ".join(few)
+        )
 
 
 def _census(examples: Examples) -> dict[str, dict[str, int]]:
