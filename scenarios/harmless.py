@@ -200,7 +200,7 @@ def large_pings(rng):
 
 
 def dead_service(rng, how):
-    times = arrivals(rng, scale(rng, 1, {"refused": 300, "retried": 200, "lost": 20}[how]))
+    times = arrivals(rng, scale(rng, 1, {"refused": 300, "retried": 200, "lost": 15}[how]))
     clients = hosts(rng, rng.choice([1, 3, scale(rng, 1, 60 if how != "retried" else 300)]), len(times))
     return failures(rng, times, clients, hosts(rng, 1), 5432, how)
 
@@ -210,7 +210,7 @@ KINDS |= {f"dead-service-{how}": partial(dead_service, how=how) for how in ("ref
 
 @kind
 def traceroutes(rng):
-    times, tracer = arrivals(rng, scale(rng, 2, 100)), hosts(rng, 1)
+    times, tracer = arrivals(rng, scale(rng, 2, 40)), hosts(rng, 1)
     return packets(times, hosts(rng, scale(rng, 5, 200), len(times)), tracer, ICMP, 11, size=56)
 
 

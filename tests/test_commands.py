@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from collections import Counter
 
 import msgspec
@@ -132,8 +133,10 @@ def test_the_commented_settings_are_the_defaults_and_all_of_them():
         ("host: a\nhost: b", "line 2.*twice"),
         ("host: !!python/object/apply:os.getcwd []", "line 1"),
         ("[" * 5000, "YAML"),
+        ("model: ~no-such-user/m.npz", "no such home"),
+        ('eve: "a\\0b"', "eve"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_wrong_setting_is_named(text, named, tmp_path):
     (tmp_path / "c.yaml").write_text(text)
@@ -198,6 +201,14 @@ def altered(tmp_path, **changes):
 def test_an_unsound_model_is_refused(changes, cause, tmp_path):
     with pytest.raises(InputError, match=cause):
         Model.load(altered(tmp_path, **changes))
+
+
+def test_a_model_that_unpacks_past_the_limit_is_refused_unread(tmp_path):
+    with zipfile.ZipFile(tmp_path / "m.npz", "w") as archive:
+        archive.writestr("header.npy", "")
+        archive.infolist()[0].file_size = 2**31 - 1
+    with pytest.raises(InputError, match="1 GiB"):
+        Model.load(tmp_path / "m.npz")
 
 
 def test_a_baseline_is_not_a_model():

@@ -26,6 +26,7 @@ AlertKind = Literal[
     "beacon",
     "wrong-port",
 ]
+Name = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 Seconds = Annotated[int, Meta(ge=1, le=365 * 86400)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 
@@ -110,12 +111,12 @@ class MetricsSettings(Section, frozen=True):
 
 
 class Config(Section, frozen=True):
-    interfaces: tuple[str, ...] = ()
-    filter: str | None = None
-    model: str | None = None
-    baseline: str | None = None
-    eve: str | None = None
-    fast: str | None = None
+    interfaces: tuple[Name, ...] = ()
+    filter: Name | None = None
+    model: Name | None = None
+    baseline: Name | None = None
+    eve: Name | None = None
+    fast: Name | None = None
     host: Annotated[str, Meta(max_length=255)] | None = None
     label_records: bool | None = None
     stats_interval: Seconds = 10
@@ -149,7 +150,11 @@ def _read(path: Path) -> Config:
         cause = cause.replace("Object contains unknown field", "there is no setting").replace("enum value", "value")
         raise InputError(path, f"{re.sub(r'[`$]', '', key).lstrip('.')}: {cause}" if key else cause) from error
     named = {key: value for key in PATHS if (value := getattr(config, key)) not in (None, "-")}
-    return msgspec.structs.replace(config, **{k: str(path.parent / Path(v).expanduser()) for k, v in named.items()})
+    try:
+        named = {key: str(path.parent / Path(value).expanduser()) for key, value in named.items()}
+    except RuntimeError as error:
+        raise InputError(path, "a path starts with ~, but there is no such home folder") from error
+    return msgspec.structs.replace(config, **named)
 
 
 def _parse(path: Path) -> object:

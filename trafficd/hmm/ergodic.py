@@ -65,7 +65,7 @@ def from_counts(runs: Runs, floor: Array) -> Ergodic:
     weights = np.repeat(runs.weights, np.diff(runs.bounds))
     frequency = np.bincount(runs.symbols, weights, len(floor))
     state_of = np.full(len(floor), STATES - 1)
-    state_of[np.argsort(-frequency, kind="stable")[: STATES - 1]] = np.arange(STATES - 1)
+    state_of[np.argsort(-frequency, kind="stable")[: STATES - 1]] = np.arange(min(STATES - 1, len(floor)))
     states, counts = state_of[runs.symbols], _no_counts(len(floor))
     follows = np.ones(len(states), bool)
     follows[runs.bounds[:-1]] = False
