@@ -7,6 +7,7 @@ import argparse
 import itertools
 import json
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -25,6 +26,7 @@ from trafficd.training import normal
 
 APART = 200  # seconds between attacks
 FOLDS = 5
+ABOUT_HEADERS = r'"signature":"SURICATA (?!STREAM|Applayer|HTTP|TLS)(?![^"]*checksum)'
 
 
 def alarms(capture: Path, known: Baseline) -> list:
@@ -65,8 +67,10 @@ def beside_suricata(folder: Path, _captures: list[Path]) -> None:
     packaged = sorted(suricata.PACKAGED_RULES.glob("*.rules"))
     for name, rules in (("packaged", packaged), ("rate", [suricata.RATE_RULES])):
         log = suricata.run(capture, folder / name, rules) / "eve.json"
-        kept = [line for line in log.read_text().splitlines(True) if "STREAM" not in line and "Applayer" not in line]
-        log.write_text("".join(kept))  # those are about the background's made-up payload, not the attack
+        if name == "packaged":  # its other alerts are about the background's stale checksums and made-up payload
+            lines = log.read_text().splitlines(True)
+            log.write_text("".join(line for line in lines if re.search(ABOUT_HEADERS, line)))
+            print(Counter(json.loads(line)["alert"]["signature"] for line in log.read_text().splitlines()))
         for side, score in compared(capture, log, "--truth", truth)["truth"].items():
             print(name, side, {attack: (r["detected"], r["delay"]) for attack, r in score["by_attack"].items()})
     result = compared(quiet, suricata.run(quiet, folder / "quiet", [suricata.RATE_RULES]) / "eve.json")
@@ -74,7 +78,7 @@ def beside_suricata(folder: Path, _captures: list[Path]) -> None:
 
 
 def day(folder: Path, _captures: list[Path]) -> None:
-    capture = wire.write(folder / "day.pcap", *harmless.day(np.random.default_rng(3001), 560))
+    capture = wire.write(folder / "day.pcap", *harmless.day(np.random.default_rng(3002), 560))
     found = alarms(capture, Baseline.load())
     print(f"{capture.stat().st_size // wire.RECORD.itemsize:,} packets, alarms: {Counter(a.kind for a in found)}")
 

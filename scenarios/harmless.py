@@ -31,7 +31,8 @@ def hosts(rng, count, size=None):
 
 
 def ports(rng, size):
-    return rng.integers(32768, 61000, size)
+    """As a real host would, none again until all are used."""
+    return np.resize(32768 + rng.permutation(28232), size)
 
 
 def connections(rng, times, clients, servers, port, failing=0.0):
