@@ -63,6 +63,7 @@ def _watch(watch: Watch, events: Array, alarms: Array, traces: Array) -> int:
     count = 0
     for i in range(len(events)):
         event, model = events[i], model_of(events[i].proto)
+        streams.fetch(watch.streams, events[min(i + 2, len(events) - 1)])
         sign, variety = streams.consider(watch.streams, event)
         for role in range(1, -1, -1):  # the victim's view first
             slot = streams.find(watch.streams, event, role)

@@ -8,7 +8,7 @@ import numpy as np
 from trafficd.anomaly.alphabet import SIGNS, Role, Variety, model_of, number_of, pace_of
 from trafficd.bits import stir
 from trafficd.hmm.ergodic import STATES
-from trafficd.jit import inline, wide
+from trafficd.jit import inline, prefetch, wide
 from trafficd.records import ICMP, ICMPV6, SECOND, TCP, UDP, Array, Row, Sign, row
 
 WINDOW = 32
@@ -42,6 +42,7 @@ STREAM = row(
     suspect=("i8", 2),  # the peer in a majority of failures, if there is one
     votes="i8",
 )
+STREAM_BYTES = STREAM.itemsize
 STATE = row(serial="i8", began="i8", latest="i8", blindness="f8")
 
 
@@ -96,10 +97,25 @@ def _recall(pairs: Array, key: int, clock: int) -> bool:
 
 
 @inline
+def _first_way(streams: Streams, key: int) -> int:
+    return key >> 8 & len(streams.tags) - WAYS
+
+
+@inline
+def fetch(streams: Streams, event: Row) -> None:
+    """Ask early for the rows that an event will touch, if its streams are there already."""
+    for role in range(2):
+        key = key_of(event, role)
+        for way in range(_first_way(streams, key), _first_way(streams, key) + WAYS):
+            for byte in range(0, STREAM_BYTES if streams.tags[way].key == key else 0, 64):
+                prefetch(streams.rows, way * STREAM_BYTES + byte)
+
+
+@inline
 def find(streams: Streams, event: Row, role: int) -> int:
     """The slot of the event's stream. A new one takes the place of the least busy of a few."""
     key = key_of(event, role)
-    first = key >> 8 & len(streams.tags) - WAYS
+    first = _first_way(streams, key)
     slot, least = first, math.inf
     for way in range(first, first + WAYS):
         tag = streams.tags[way]

@@ -21,6 +21,7 @@ if sys.platform == "linux":
 log = logging.getLogger(__name__)
 
 TICK = 0.25  # seconds between turns on a silent link
+SHORTEST_TURN = 0.03  # on a busy one, so that batches are large
 RETRY = 1.0
 
 
@@ -30,6 +31,7 @@ class Tap:
         if not hasattr(socket, "AF_PACKET"):
             raise InputError("live capture", _ELSEWHERE)
         self._config, self._interfaces, self._retried = config, interfaces, 0.0
+        self._turned = 0.0
         self.names = list(dict.fromkeys(config.interfaces))
         self.rings: dict[str, Ring] = {}
         self.packets, self.drops = Counter(dict.fromkeys(self.names, 0)), Counter(dict.fromkeys(self.names, 0))
@@ -50,7 +52,8 @@ class Tap:
 
     def turn(self, wait: float = TICK) -> Iterator[Batch | Horizon]:
         """Wait briefly for packets, and yield those that have come."""
-        poll = select.poll()
+        time.sleep(max(self._turned + SHORTEST_TURN - time.monotonic(), 0))
+        self._turned, poll = time.monotonic(), select.poll()
         for ring in self.rings.values():
             poll.register(ring, select.POLLIN)
         poll.poll(wait * 1000)

@@ -10,7 +10,7 @@ from trafficd.config import FlowSettings
 from trafficd.flows import index, queues, signs, tcp
 from trafficd.flows.index import NOWHERE
 from trafficd.flows.sequence import SEGMENT
-from trafficd.jit import inline, kernel, routine
+from trafficd.jit import inline, kernel, prefetch, routine
 from trafficd.records import (
     CLIENT,
     EVENT,
@@ -30,6 +30,7 @@ from trafficd.records import (
     row,
 )
 
+AHEAD, FLOW_BYTES = 4, FLOW.itemsize
 OUTBOX = 1 << 13
 MOST_PER_PACKET = 6  # records or events that one packet can cause
 DELAY_LINE = 1 << 18
@@ -148,6 +149,12 @@ def _track(table: Table, packets: Array) -> int:
 
 
 @inline
+def _fetch_flow(table: Table, slot: int) -> None:
+    for byte in range(0, FLOW_BYTES, 64):
+        prefetch(table.flows, slot * FLOW_BYTES + byte)
+
+
+@inline
 def _crowded(books: Row) -> bool:
     return bool(max(books.finished, books.events) + MOST_PER_PACKET > OUTBOX)
 
@@ -162,6 +169,7 @@ def _advance(table: Table, clock: int) -> bool:
             break
         if _crowded(books):
             return False
+        _fetch_flow(table, table.openings[(books.judged + AHEAD) % DELAY_LINE].slot)
         if table.flows[slot].opened + signs.PATIENCE == due:  # else the slot has a new flow
             _judge(table, slot)
         books.judged += 1
