@@ -9,7 +9,6 @@ from pathlib import Path
 import click
 
 from trafficd import config as settings
-from trafficd.assembler import Source
 from trafficd.capture import bpf, reader
 from trafficd.cli import terminal
 from trafficd.cli.summary import ShownAlerts, summarise
@@ -33,18 +32,18 @@ def replay(captures: tuple[Path, ...], config: Path | None, **flags: object) -> 
             streaming = not files[0].is_file()
             eve, fast = (_sink(stack.enter_context(drafting(path)), streaming) if path else None for path in paths)
             pipeline = Pipeline(setup, source.interfaces, Outputs(eve, fast, shown.add))
-            pipeline.run(_until_interrupted(bpf.filtered(source.stream(files), chosen.filter), streaming))
+            if streaming:
+                _outlast_one_interrupt()
+            pipeline.run(bpf.filtered(source.stream(files), chosen.filter))
             pipeline.write_stats()
         summarise(pipeline, shown, stderr=STANDARD_STREAM in paths)
     except BrokenPipeError:  # the reader has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _until_interrupted(source: Source, streaming: bool) -> Source:
+def _outlast_one_interrupt() -> None:
     """Ctrl-C reaches a pipe's writer too, so let it end the pipe. If it does not, a second one stops us."""
-    if streaming:
-        signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, signal.default_int_handler))
-    return source
+    signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, signal.default_int_handler))
 
 
 def _sink(draft: Draft, streaming: bool) -> Sink:
