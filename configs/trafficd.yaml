@@ -10,11 +10,12 @@ fast:                 # a path or "-", for alerts in Snort's fast format
 host:                 # the name in each record; empty is this machine's
 label_records:        # announce decisions on open flows. Empty: true in run, false in replay
 stats_interval: 10    # seconds between stats records in run
+workers: 1            # threads that share the flows; more than one also reads and writes on threads of their own
 
 capture:
   promiscuous: true
   snap_length: 192    # bytes; enough for the headers of a tunnel in IPv6
-  ring_megabytes: 64  # for each interface
+  ring_megabytes: 64  # for each interface and worker
 
 metrics:
   enabled: true
@@ -22,7 +23,7 @@ metrics:
   port: 10987
 
 flows:
-  capacity: 1000000   # open flows; past it, half-open ones are ended first
+  capacity: 1000000   # open flows, shared equally among the workers; past it, half-open ones are ended first
   key_by_tag: false   # keep equal addresses in different VLANs or VNIs apart
   timeouts:           # seconds without a packet
     opening: 70

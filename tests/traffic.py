@@ -15,7 +15,8 @@ from trafficd.anomaly.baseline import Baseline
 from trafficd.capture.reader import Reader
 from trafficd.classify.model import Model
 from trafficd.config import Config
-from trafficd.pipeline import Outputs, Pipeline, Setup
+from trafficd.pipeline import Outputs, Pipeline
+from trafficd.setup import Setup
 from trafficd.training.sources import Connections
 
 START = 1_800_000_000

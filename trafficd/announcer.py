@@ -6,7 +6,7 @@ import numpy as np
 
 from trafficd.classify.classifier import PAUSE, Classifier
 from trafficd.flows.table import OUTBOX, FlowTable
-from trafficd.records import SECOND, Array, Phase, State, witnessed
+from trafficd.records import SECOND, Judged, Phase, State, witnessed
 
 EVERY = SECOND // 10
 
@@ -19,8 +19,8 @@ class Announcer:
         self._slots, self._ids = np.zeros(0, np.int64), np.zeros(0, np.int64)  # undecided, and not yet paused
         table.books["announcing"] = True
 
-    def decisions(self, classifier: Classifier, time: int) -> Iterator[tuple[Array, Array, Array]]:
-        """The slots, rows and verdicts of the connections that can now be decided."""
+    def decisions(self, classifier: Classifier, time: int) -> Iterator[Judged]:
+        """The connections that can now be decided."""
         if abs(time - self._looked) < EVERY:
             return
         self._looked, flows, news = time, self._table.flows, self._table.news()
@@ -41,6 +41,6 @@ class Announcer:
             undecided.append(slots[pending & (phases == Phase.GROWING)])
             decided = ~pending & (witnessed(rows) == 0) & (rows["count"] > 0)
             if decided.any():
-                yield slots[decided], rows[decided], verdicts[decided]
+                yield Judged(*seen, verdicts).take(np.flatnonzero(decided))
         self._slots = np.concatenate(undecided)
         self._ids = flows["id"][self._slots]

@@ -11,7 +11,7 @@ from msgspec import Meta, field
 from trafficd.files import InputError
 
 MAX_FILE = 1 << 20
-MAX_PACKET_CAP, MAX_LENGTH = 255, 64
+MAX_PACKET_CAP, MAX_LENGTH, MAX_WORKERS = 255, 64, 64
 
 AlertKind = Literal[
     "land",
@@ -120,6 +120,7 @@ class Config(Section, frozen=True):
     host: Annotated[str, Meta(max_length=255)] | None = None
     label_records: bool | None = None
     stats_interval: Seconds = 10
+    workers: Annotated[int, Meta(ge=1, le=MAX_WORKERS)] = 1
     capture: CaptureSettings = field(default_factory=CaptureSettings)
     metrics: MetricsSettings = field(default_factory=MetricsSettings)
     flows: FlowSettings = field(default_factory=FlowSettings)

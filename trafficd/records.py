@@ -1,5 +1,6 @@
 """The rows that pass between the stages, and the names of their values. Times are in nanoseconds."""
 
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from ipaddress import IPv4Address, IPv6Address
 from typing import Any, NamedTuple, TypeAlias
@@ -14,7 +15,7 @@ SECOND = 1_000_000_000
 
 ICMP, TCP, UDP, ICMPV6 = 1, 6, 17, 58
 PROTOCOLS = {ICMP: "ICMP", TCP: "TCP", UDP: "UDP", ICMPV6: "IPv6-ICMP"}
-FIN, SYN, RST, PSH, ACK, URG = 1, 2, 4, 8, 16, 32
+FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
 CLIENT, SERVER = 0, 1
 ONE_WAY = 256  # added to the code of an ICMP message that has no counterpart, to make its destination "port"
 
@@ -31,6 +32,13 @@ class _Record(np.record):  # type: ignore[misc]
 
 def row(**fields: Any) -> np.dtype[Any]:
     return np.dtype((_Record, np.dtype(list(fields.items()), align=True)))
+
+
+def joined(parts: Sequence[Array], chosen: Array | slice = slice(None)) -> Array:
+    """A copy of rows laid end to end, or of some of them. numpy moves bytes many times faster than records."""
+    opaque = np.dtype((np.void, parts[0].itemsize))
+    rows: Array = np.concatenate([part.view(opaque) for part in parts])[chosen].view(parts[0].dtype)
+    return rows
 
 
 def gather(bounds: Array, chosen: Array) -> tuple[Array, Array]:
@@ -141,6 +149,7 @@ PACKET = row(
     dest_high="i8",
     dest_low="i8",
     tenant="i8",  # VLAN tags and VNI together
+    hash="u4",  # of its flow
     seq="u4",
     ack="u4",
     size="i4",  # of the payload
@@ -210,6 +219,8 @@ FLOW = row(
     hash="u4",
     touched="i8",  # in whole seconds of the clock, like `reported`
     reported="i8",
+    queued="i8",  # the serial number of the packet that put it at the end of its queue
+    left="i8",  # when it left the table. With `queued`, this orders the flows of several tables as one would
     older="i4",
     newer="i4",
 )
@@ -217,6 +228,8 @@ FLOW = row(
 EVENT = row(
     time="i8",
     clock="i8",
+    noted="i8",  # by the clock. With `serial`, this orders the events of several tables as one would
+    serial="i8",  # of the packet behind it
     high=("i8", 2),  # sender first
     low=("i8", 2),
     size="i4",
@@ -246,6 +259,19 @@ class Horizon(NamedTuple):
     passing: bool = False  # time has really come this far, packets or none
 
 
+Source: TypeAlias = Iterable[Batch | Horizon]
+
+
+class Turn(NamedTuple):
+    """Packets for the flow tables, and where the clock stands after them."""
+
+    packets: Array
+    serial: int  # of the first
+    clock: int
+    time: int
+    last: bool  # of its stream
+
+
 class Sequences(NamedTuple):
     """The data packets of many flows, end to end: flow i has `steps[bounds[i] : bounds[i + 1]]`."""
 
@@ -257,7 +283,7 @@ class Sequences(NamedTuple):
 
     def take(self, chosen: Array) -> "Sequences":
         rows, bounds = gather(self.bounds, chosen)
-        return Sequences(self.steps[rows], bounds)
+        return Sequences(self.steps.view(np.int64)[rows].view(STEP), bounds)
 
     def cut(self, cap: int) -> "Sequences":
         lengths = np.diff(self.bounds)
@@ -269,10 +295,31 @@ class Sequences(NamedTuple):
         steps = np.frombuffer(bytearray().join(flow.tobytes() for flow in flows), STEP)
         return Sequences(steps, np.cumsum([0, *map(len, flows)]))
 
+    @staticmethod
+    def join(parts: Sequence["Sequences"]) -> "Sequences":
+        lengths = np.concatenate([[0], *(np.diff(part.bounds) for part in parts)])
+        return Sequences(joined([part.steps for part in parts]), np.cumsum(lengths))
+
 
 class Flows(NamedTuple):
     rows: Array
     sequences: Sequences
+
+
+class Judged(NamedTuple):
+    """Flows with their verdicts."""
+
+    rows: Array
+    sequences: Sequences
+    verdicts: Array
+
+    def take(self, chosen: Array) -> "Judged":
+        return Judged(joined([self.rows], chosen), self.sequences.take(chosen), joined([self.verdicts], chosen))
+
+    @staticmethod
+    def join(parts: Sequence["Judged"]) -> "Judged":
+        rows, sequences, verdicts = zip(*parts, strict=True)
+        return Judged(joined(rows), Sequences.join(sequences), joined(verdicts)) if len(parts) > 1 else parts[0]
 
 
 class Harvest(NamedTuple):

@@ -4,22 +4,25 @@ from collections import Counter
 from collections.abc import Iterator
 from ipaddress import ip_network
 
+import numpy as np
+
 from trafficd.anomaly.alerts import SIGNATURES, Alert
 from trafficd.anomaly.baseline import Baseline
 from trafficd.anomaly.detector import Detector
 from trafficd.anomaly.incidents import Incidents
 from trafficd.anomaly.notices import Beacons, WrongPorts
 from trafficd.config import AnomalySettings
-from trafficd.records import Array
+from trafficd.records import Array, Ending
 
 
 class Watchman:
-    def __init__(self, settings: AnomalySettings, baseline: Baseline, classes: list[str]) -> None:
+    def __init__(self, settings: AnomalySettings, baseline: Baseline) -> None:
+        """Call `use` before anything else."""
         self.detector = Detector(baseline, settings)
         self.raised = Counter(dict.fromkeys(SIGNATURES, 0))
         self.suppressed = 0
         self._incidents, self._beacons, self._told = Incidents(), Beacons(), dict[tuple[int, ...], int]()
-        self.use(settings, baseline, classes)
+        self._alerted: set[int] = set()  # open flows that raised a notice
 
     def use(self, settings: AnomalySettings, baseline: Baseline, classes: list[str]) -> None:
         self.detector.use(baseline)
@@ -34,10 +37,14 @@ class Watchman:
         return [alert for alert in (*alarms, *self._beacons.alerts(events)) if self._admit(alert)]
 
     def on_flows(self, rows: Array, verdicts: Array) -> Iterator[Alert]:
+        """For flows that are decided or finished. Those that have raised a notice, now or before, are marked."""
         for i, alert in self._wrong_ports.alerts(rows, verdicts) if self._enabled else ():
             if self._admit(alert):
-                rows["alerted"][i] = True
+                self._alerted.add(int(rows["id"][i]))
                 yield alert
+        if self._alerted:
+            rows["alerted"] = np.isin(rows["id"], list(self._alerted))
+            self._alerted -= set(rows["id"][rows["alerted"] & (rows["ending"] != Ending.ACTIVE)].tolist())
 
     def _admit(self, alert: Alert) -> bool:
         """A network matches a flood's source only if there is just one, or forging it would hide the flood."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from trafficd.jit import inline, kernel
-from trafficd.records import PACKET, SECOND, Array, Row, row
+from trafficd.records import PACKET, SECOND, Array, Row, joined, row
 
 LEAP = 2 * SECOND  # a greater step is believed only if the next packet bears it out
 
@@ -27,7 +27,7 @@ class Clock:
     def stamp(self, packets: Array) -> Array:
         """The packets with their `clock` set. A last one that leaps waits for its successor."""
         if len(self._held):
-            packets = np.concatenate((self._held, packets), dtype=PACKET)
+            packets = joined((self._held, packets))
         settled = _stamp(packets, self._dial, False)
         self._held = packets[settled:]
         return packets[:settled]

@@ -1,4 +1,8 @@
-"""Several interfaces as one source, which outlasts their going down, vanishing and returning."""
+"""Several interfaces as one source, which outlasts their going down, vanishing and returning.
+
+Each interface has a ring for each worker, so that the kernel's cores do not contend for one. The kernel's hash
+may part the two directions of a tunnel, so the rings are merged again, and flows are shared out by our own.
+"""
 
 import errno
 import logging
@@ -9,6 +13,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack
 
 from trafficd.capture.interfaces import Interfaces
 from trafficd.config import Config
@@ -33,7 +38,8 @@ class Tap:
         self._config, self._interfaces, self._retried = config, interfaces, 0.0
         self._turned = 0.0
         self.names = list(dict.fromkeys(config.interfaces))
-        self.rings: dict[str, Ring] = {}
+        self._workers = config.workers
+        self.rings: dict[str, list[Ring]] = {}
         self.packets, self.drops = Counter(dict.fromkeys(self.names, 0)), Counter(dict.fromkeys(self.names, 0))
         for name in self.names:
             try:
@@ -42,11 +48,24 @@ class Tap:
                 if error.errno != errno.ENETDOWN:
                     raise InputError(name, _remedy(error)) from error
 
+    @property
+    def _every_ring(self) -> list["Ring"]:
+        return [ring for rings in self.rings.values() for ring in rings]
+
     def _open(self, name: str) -> None:
-        self.rings[name] = Ring(name, self._interfaces.number(name), self._config.capture, self._config.filter)
+        rings, group, config = list[Ring](), None, self._config
+        with ExitStack() as undo:
+            for _ in range(self._workers):
+                rings.append(Ring(name, self._interfaces.number(name), config.capture))
+                undo.callback(rings[-1].close)
+                group = rings[-1].share(group) if self._workers > 1 else None
+            for ring in rings:  # only now, or each would take a copy of every packet until it joined
+                ring.filter(config.filter, config.capture.snap_length)
+            undo.pop_all()
+        self.rings[name] = rings
 
     def refilter(self, config: Config) -> None:
-        for ring in self.rings.values():
+        for ring in self._every_ring:
             ring.filter(config.filter, config.capture.snap_length)
         self._config = config
 
@@ -54,22 +73,23 @@ class Tap:
         """Wait briefly for packets, and yield those that have come."""
         time.sleep(max(self._turned + SHORTEST_TURN - time.monotonic(), 0))
         self._turned, poll = time.monotonic(), select.poll()
-        for ring in self.rings.values():
+        for ring in self._every_ring:
             poll.register(ring, select.POLLIN)
         poll.poll(wait * 1000)
         horizon = time.time_ns() - 2 * RETIRE
-        for name, ring in list(self.rings.items()):
-            failure = ring.failure()
+        for name, rings in list(self.rings.items()):
+            failure = max(ring.failure() for ring in rings)
             if failure:
                 time.sleep(2 * RETIRE / SECOND)  # for its last block
-            for batch in ring.batches():
-                yield batch._replace(interleaved=len(self.names) > 1)
-            packets, drops = ring.statistics()
-            self.packets[name] += packets
-            self.drops[name] += drops
+            for ring in rings:
+                for batch in ring.batches():
+                    yield batch._replace(interleaved=len(self.names) * len(rings) > 1)
+                packets, drops = ring.statistics()
+                self.packets[name] += packets
+                self.drops[name] += drops
             if failure:
                 log.warning("%s: %s; waiting for it to return", name, os.strerror(failure).lower())
-                self.rings.pop(name).close()
+                self._close(name)
         yield Horizon(horizon, passing=True)
         self._reopen()
 
@@ -88,8 +108,16 @@ class Tap:
                 log.info("%s: capturing again", name)
 
     def close(self) -> None:
-        while self.rings:
-            self.rings.popitem()[1].close()
+        for name in list(self.rings):
+            self._close(name)
+
+    def _close(self, name: str) -> None:
+        for ring in self.rings.pop(name):
+            ring.close()
+
+
+def no_such_interface() -> str:
+    return f"no such interface; this host has {', '.join(name for _, name in socket.if_nameindex())}"
 
 
 _ELSEWHERE = "it needs Linux's AF_PACKET; here, use `tcpdump -U -w - | trafficd replay - --eve -`"
@@ -101,5 +129,5 @@ def _remedy(error: OSError) -> str:
     if isinstance(error, PermissionError):
         return "capturing needs CAP_NET_RAW; run as root, or as the service (`trafficd install-service`)"
     if error.errno == errno.ENODEV:
-        return f"no such interface; this host has {', '.join(name for _, name in socket.if_nameindex())}"
+        return no_such_interface()
     return f"cannot capture: {error.strerror}"

@@ -25,6 +25,7 @@ SMALLEST_SLOT = 64
 
 # From linux/if_packet.h, linux/if_arp.h and linux/filter.h.
 SOL_PACKET, ADD_MEMBERSHIP, RX_RING, STATISTICS, VERSION = 263, 1, 5, 6, 10
+FANOUT, BY_HASH, NEW_GROUP = 18, 0, 0x2000
 TPACKET_V3, PROMISCUOUS, ATTACH_FILTER, ALL_PROTOCOLS = 2, 1, 26, 3
 GET_FLAGS, GET_HARDWARE, UP = 0x8913, 0x8927, 1
 LOOPBACK, OUTGOING = 772, 4
@@ -40,15 +41,15 @@ FOR_KERNEL, FOR_USER, VLAN_VALID = 0, 1, 0x10
 
 
 class Ring:
-    def __init__(self, name: str, number: int, settings: CaptureSettings, expression: str | None) -> None:
-        """Raises `OSError` if the interface is missing or down, or may not be captured."""
+    def __init__(self, name: str, number: int, settings: CaptureSettings) -> None:
+        """It takes no packet until it has a `filter`. Raises `OSError` if the interface cannot be captured."""
         self._number, self._next = number, 0
         self._link, index = (RAW_IP, 0) if name == ANY else _inspect(name)
         self._socket = socket.socket(
             socket.AF_PACKET, socket.SOCK_DGRAM if self._link == RAW_IP else socket.SOCK_RAW, 0
         )
         try:
-            self.filter(expression, settings.snap_length)
+            self.filter(None, snap_length=0)
             self._socket.setsockopt(SOL_PACKET, VERSION, TPACKET_V3)
             size = settings.ring_megabytes << 20
             request = struct.pack("7I", BLOCK, size // BLOCK, BLOCK, size // BLOCK, RETIRE // 10**6, 0, 0)
@@ -64,6 +65,12 @@ class Ring:
 
     def fileno(self) -> int:
         return self._socket.fileno()
+
+    def share(self, group: int | None) -> int:
+        """Join the group of sockets among which the kernel deals out flows, or found one. Returns its number."""
+        mode = BY_HASH | NEW_GROUP if group is None else BY_HASH
+        self._socket.setsockopt(SOL_PACKET, FANOUT, mode << 16 | (group or 0))
+        return self._socket.getsockopt(SOL_PACKET, FANOUT) & 0xFFFF
 
     def filter(self, expression: str | None, snap_length: int) -> None:
         """What a program returns is the snap length. Loopback shows each packet twice, so one copy is dropped."""

@@ -1,5 +1,6 @@
 """The `trafficd` command. Each subcommand imports its work only when it runs, so that help is instant."""
 
+import gc
 import logging
 import os
 import signal
@@ -23,6 +24,7 @@ eve = click.option("--eve", type=FILE, metavar="PATH|-", help="Write EVE records
 fast = click.option("--fast", type=FILE, metavar="PATH|-", help="Write alerts here in Snort's fast format.")
 baseline = click.option("--baseline", type=FILE, metavar="FILE", help="A site's own, instead of the shipped one.")
 bpf = click.option("--filter", metavar="BPF", help="Take only the packets that match, as in tcpdump.")
+workers = click.option("--workers", type=click.IntRange(1, 64), metavar="N", help="Share the flows among N cores.")
 interfaces = click.option("-i", "--interface", "interfaces", multiple=True, metavar="IFACE", help="May be repeated.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
 
@@ -51,6 +53,7 @@ def trafficd() -> None:
 @eve
 @fast
 @bpf
+@workers
 def replay(**options: Any) -> None:
     """Label the flows in captures, and raise alerts.
 
@@ -72,6 +75,7 @@ def replay(**options: Any) -> None:
 @eve
 @fast
 @bpf
+@workers
 def run(more: tuple[str, ...], **options: Any) -> None:
     """Capture live, until stopped.
 
@@ -227,6 +231,7 @@ class _Stderr(logging.Handler):
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads only spin on matrices as small as ours
+    gc.set_threshold(200_000)  # importing numba makes many objects and no garbage
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that drafts are removed
     log = logging.getLogger("trafficd")
     log.setLevel(logging.INFO)
@@ -235,4 +240,6 @@ def main() -> None:
         trafficd(prog_name="trafficd")
     except (InputError, OSError, MemoryError) as error:
         log.error("%s", describe(error))
+    finally:
+        gc.freeze()  # or leaving would take a tenth of a second, to collect what is about to vanish
     sys.exit(1)

@@ -17,7 +17,8 @@ from trafficd.capture import bpf, reader
 from trafficd.cli import terminal
 from trafficd.compare import logs, matching, timing
 from trafficd.files import InputError, refuse_overwrite, require_writable
-from trafficd.pipeline import Outputs, Pipeline, Setup
+from trafficd.pipeline import Outputs, Pipeline
+from trafficd.setup import Setup
 from trafficd.training import normal
 
 log = logging.getLogger(__name__)
@@ -77,8 +78,9 @@ def compare(
     timeline, alerts = timing.Timeline(entries), list[Alert]()
     with terminal.progress("Replaying", terminal.size_of(files)) as advance:
         source = reader.Reader(progress=advance)
-        pipeline = Pipeline(Setup.load(chosen), source.interfaces, Outputs(alert=alerts.append, flows=timeline.add))
-        pipeline.run(bpf.filtered(source.stream(files), chosen.filter))
+        pipeline = Pipeline(Setup.load(chosen), source.interfaces, Outputs(alert=alerts.append))
+        for flows in pipeline.flows(bpf.filtered(source.stream(files), chosen.filter)):
+            timeline.add(flows.rows)
     for alert in alerts:  # an attack's packets may belong to no flow
         timeline.include(alert.time, max(alert.time, alert.until))
 

@@ -13,7 +13,8 @@ from trafficd.capture import bpf, reader
 from trafficd.cli import terminal
 from trafficd.cli.summary import ShownAlerts, summarise
 from trafficd.files import STANDARD_STREAM, Draft, drafting, refuse_overwrite
-from trafficd.pipeline import Outputs, Pipeline, Setup, Sink
+from trafficd.pipeline import Outputs, Pipeline, Sink
+from trafficd.setup import Setup
 
 
 def replay(captures: tuple[Path, ...], config: Path | None, **flags: object) -> None:

@@ -42,10 +42,11 @@ def check(config: Path | None, **flags: object) -> None:
 
 
 def _require(interfaces: tuple[str, ...]) -> None:
-    present = [name for _, name in socket.if_nameindex()] if interfaces else []
+    from trafficd.capture.live import no_such_interface
+
     for name in interfaces:
-        if name not in (*present, "any"):
-            raise InputError(name, f"no such interface; this host has {', '.join(present)}")
+        if name != "any" and name not in dict(socket.if_nameindex()).values():
+            raise InputError(name, no_such_interface())
 
 
 def install(interfaces: tuple[str, ...], root: Path) -> None:

@@ -29,7 +29,7 @@ class Timeline:
     def include(self, start: int, end: int) -> None:
         self.start, self.end = min(self.start, start / SECOND), max(self.end, end / SECOND)
 
-    def add(self, rows: Array, _verdicts: Array) -> None:
+    def add(self, rows: Array) -> None:
         self.include(rows["start"].min(), rows["end"].max())
         rows = rows[np.isin(rows["low"], self._lows).all(axis=1)]
         spans = zip((rows["start"] / SECOND).tolist(), (rows["end"] / SECOND).tolist(), strict=True)

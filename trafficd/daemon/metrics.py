@@ -90,7 +90,7 @@ class Metrics:
         )
         yield _counter("skipped_packets", "Packets that belong to no flow.", stats["trafficd"]["skipped"], "reason")
         yield _gauge("flow_table_flows", "Open flows.", stats["flow"]["active"])
-        yield _gauge("flow_table_capacity", "The most open flows.", pipeline.assembler.table.books[0].capacity)
+        yield _gauge("flow_table_capacity", "The most open flows.", pipeline.total("capacity"))
         yield _counter(
             "flow_table_evictions", "Flows ended early because the table was full.", stats["trafficd"]["evicted"]
         )

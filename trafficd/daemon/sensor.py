@@ -22,14 +22,16 @@ from trafficd.daemon import systemd
 from trafficd.daemon.metrics import Metrics
 from trafficd.files import STANDARD_STREAM, InputError, describe, refuse_overwrite
 from trafficd.output.log import Log
-from trafficd.pipeline import Outputs, Pipeline, Setup
+from trafficd.pipeline import Outputs, Pipeline
 from trafficd.records import FRAME, SECOND, Batch, Horizon
+from trafficd.setup import Setup
 
 log = logging.getLogger(__name__)
 
 GRACE = 4.0  # seconds in which a stalled reader may take the last records
 FIXED = (
     "interfaces",
+    "workers",
     "metrics",
     "capture.promiscuous",
     "capture.ring_megabytes",
@@ -135,10 +137,10 @@ class Sensor:
             systemd.notify("READY=1")
 
     def _use(self, setup: Setup) -> None:
-        if setup.model.packet_cap > self._pipeline.assembler.table.packet_cap:
+        if setup.model.packet_cap > self._pipeline.packet_cap:
             raise InputError(setup.config.model, "this model reads more packets of a flow, which takes a restart")
         self._tap.refilter(setup.config)
-        self._pipeline.use(setup)
+        self._pipeline.setup = setup
         for name, path in log_paths(setup.config).items():
             self._logs[name].reopen(path)
         if waiting := [key for key in FIXED if attrgetter(key)(setup.config) != attrgetter(key)(self._started_with)]:
@@ -181,6 +183,6 @@ def compile_all(setup: Setup) -> None:
     index_block(block, block.view(np.uint32), 0, 0, 0, frames)
     frames[["time", "captured", "length", "link"]] = SECOND, len(packet), len(packet), RAW_IP
     anomaly = msgspec.structs.replace(setup.config.anomaly, enabled=True)
-    small = msgspec.structs.replace(setup.config, flows=FlowSettings(capacity=16), anomaly=anomaly)
+    small = msgspec.structs.replace(setup.config, flows=FlowSettings(capacity=16), anomaly=anomaly, workers=1)
     pipeline = Pipeline(Setup(small, setup.model, setup.baseline), Interfaces(), Outputs(len), live=True)
     pipeline.run([Batch(np.frombuffer(bytearray(packet), np.uint8), frames), Horizon(3 * SECOND, passing=True)])

@@ -8,7 +8,7 @@ import secrets
 import numpy as np
 
 from trafficd.bits import LOW_32, stir
-from trafficd.jit import inline
+from trafficd.jit import inline, kernel, prefetch
 from trafficd.records import CLIENT, SERVER, Array, Row
 
 NOWHERE = 0
@@ -29,12 +29,30 @@ def _endpoint(key: Array, high: int, low: int, port: int) -> int:
     return stir(address + key[4] * port, key[5])
 
 
+@kernel
+def hash_flows(key: Array, packets: Array, by_tenant: bool) -> None:
+    """Give each packet its flow's hash, which is the same in both directions."""
+    for i in range(len(packets)):
+        packet = packets[i]
+        packet.tenant *= by_tenant
+        source = _endpoint(key, packet.src_high, packet.src_low, packet.src_port)
+        destination = _endpoint(key, packet.dest_high, packet.dest_low, packet.dest_port)
+        packet.hash = stir(source + destination + key[6] * packet.proto, packet.tenant) & LOW_32
+
+
 @inline
-def flow_hash(key: Array, packet: Row) -> int:
-    """The same in both directions."""
-    source = _endpoint(key, packet.src_high, packet.src_low, packet.src_port)
-    destination = _endpoint(key, packet.dest_high, packet.dest_low, packet.dest_port)
-    return stir(source + destination + key[6] * packet.proto, packet.tenant) & LOW_32
+def fetch(index: Array, hashed: int) -> None:
+    prefetch(index, (hashed & len(index) - 1) * 8)
+
+
+@inline
+def likely_slot(index: Array, hashed: int) -> int:
+    """Without touching any flow, so that it can be fetched."""
+    mask = len(index) - 1
+    at = hashed & mask
+    while index[at] and index[at] >> 32 & LOW_32 != hashed:
+        at = at + 1 & mask
+    return index[at] & LOW_32  # type: ignore[no-any-return]
 
 
 @inline

@@ -1,4 +1,7 @@
-"""The flow table: bounded, driven by packet time, and the same wherever the batches are cut."""
+"""The flow table: bounded, driven by packet time, and the same wherever the batches are cut.
+
+It spends its time waiting for memory, so each loop asks early for the rows that it will come to.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,7 +13,7 @@ from trafficd.config import FlowSettings
 from trafficd.flows import index, queues, signs, tcp
 from trafficd.flows.index import NOWHERE
 from trafficd.flows.sequence import SEGMENT
-from trafficd.jit import inline, kernel, prefetch, routine
+from trafficd.jit import inline, kernel, prefetch, routine, wide
 from trafficd.records import (
     CLIENT,
     EVENT,
@@ -27,21 +30,25 @@ from trafficd.records import (
     Row,
     Sequences,
     State,
+    Turn,
+    joined,
     row,
 )
 
-AHEAD, FLOW_BYTES = 4, FLOW.itemsize
+AHEAD, CACHE_LINE, FLOW_BYTES, SEGMENT_BYTES = 4, 64, FLOW.itemsize, SEGMENT.itemsize
+STATES = len(State)
 OUTBOX = 1 << 13
 MOST_PER_PACKET = 6  # records or events that one packet can cause
 DELAY_LINE = 1 << 18
-OPENING = row(due="i8", slot="i8")
+OPENING = row(due="i8", slot="i8", serial="i8")
 FLOW_ID_MASK = (1 << 51) - 1
 BLANK = NOWHERE  # that slot is never used, so it stays zero
 
 BOOKS = row(
     capacity="i8",
     active_timeout="i8",
-    by_tenant="?",
+    clock="i8",  # of the packet in hand, like `serial`
+    serial="i8",
     second="i8",  # of the clock; every flow that was due before it has expired
     used="i8",  # slots ever handed out
     free="i8",  # head of the slots handed back, linked by `newer`
@@ -60,7 +67,6 @@ BOOKS = row(
 
 class Table(NamedTuple):
     books: Array
-    key: Array
     entries: Array
     flows: Array
     segments: Array
@@ -72,23 +78,23 @@ class Table(NamedTuple):
 
 
 class FlowTable:
-    def __init__(self, settings: FlowSettings, packet_cap: int, watching: bool = False) -> None:
+    def __init__(self, capacity: int, packet_cap: int, shard: int = 0, shards: int = 1) -> None:
+        """It keeps the flows whose hashes lie in its own part of their range. `configure` it before use."""
+        self._shard = shard, shards
         self.books = np.zeros(1, BOOKS)
-        self.books["capacity"], self.books["by_tenant"] = settings.capacity, settings.key_by_tag
+        self.books["capacity"] = capacity
         self._table = Table(
             self.books,
-            index.new_key(),
-            index.new_index(settings.capacity),
-            np.zeros(settings.capacity + 1, FLOW),
-            np.zeros((settings.capacity + 1, packet_cap), SEGMENT),
+            index.new_index(capacity),
+            np.zeros(capacity + 1, FLOW),
+            np.zeros((capacity + 1, packet_cap), SEGMENT),
             np.zeros(len(State), queues.QUEUE),
-            np.zeros(settings.capacity, np.int64),
+            np.zeros(capacity, np.int64),
             np.zeros(DELAY_LINE, OPENING),
             Flows(np.zeros(OUTBOX, FLOW), Sequences(np.zeros(OUTBOX * packet_cap, STEP), np.zeros(OUTBOX + 1, int))),
             np.zeros(OUTBOX, EVENT),
         )
-        self.flows, self.packet_cap = self._table.flows, packet_cap
-        self.configure(settings, watching)
+        self.flows = self._table.flows
 
     def configure(self, settings: FlowSettings, watching: bool) -> None:
         """What can change while flows are open."""
@@ -96,11 +102,16 @@ class FlowTable:
         self._table.queues["timeout"] = [getattr(settings.timeouts, state.name.lower()) for state in State]
         self.books["active_timeout"] = settings.timeouts.active
 
-    def track(self, packets: Array) -> Iterator[Harvest]:
-        """Take in packets. Finished flows collect in the outbox, which is yielded whenever it fills."""
-        while (done := _track(self._table, packets)) < len(packets):
-            packets = packets[done:]
-            yield self.collect()
+    def track(self, turn: Turn) -> Iterator[Harvest]:
+        """Take in packets, and yield the outbox whenever it fills and at the end. A last turn finishes every flow."""
+        places = np.empty(len(turn.packets), np.int64)
+        places = places[: _select(turn.packets, places, *self._shard)]
+        while (done := _track(self._table, turn.packets, places, turn.serial, *self._shard)) < len(places):
+            places = places[done:]
+            yield self._collect()
+        while turn.last and not _drain(self._table, turn.clock, turn.serial + len(turn.packets)):
+            yield self._collect()
+        yield self._collect()
 
     def news(self) -> Array:
         """The slots of connections that have sent data or closed since they were last unlisted."""
@@ -110,48 +121,69 @@ class FlowTable:
     def peek(self, slots: Array) -> Flows:
         """Copies of at most `OUTBOX` open flows. The outbox must be empty."""
         _peek(self._table, slots)
-        return self.collect().flows
+        return self._collect().flows
 
-    def drain(self, clock: int) -> Iterator[Harvest]:
-        """Finish every flow, leaving the table as new."""
-        while not _drain(self._table, clock):
-            yield self.collect()
-        self.books["second"] = 0
-        yield self.collect()
-
-    def collect(self) -> Harvest:
+    def _collect(self) -> Harvest:
         """Empty the outbox."""
         rows, (steps, bounds) = self._table.outbox
-        books = self.books[0]
-        count, events = books["finished"], _copy(self._table.events[: books["events"]])
-        books["finished"] = books["events"] = 0
-        sequences = Sequences(_copy(steps[: bounds[count]]), bounds[: count + 1].copy())
-        return Harvest(Flows(_copy(rows[:count]), sequences), events)
+        finished, events = self.books["finished"], self.books["events"]
+        sequences = Sequences(joined([steps[: bounds[finished[0]]]]), bounds[: finished[0] + 1].copy())
+        harvest = Harvest(Flows(joined([rows[: finished[0]]]), sequences), joined([self._table.events[: events[0]]]))
+        finished[0] = events[0] = 0
+        return harvest
 
 
-def _copy(rows: Array) -> Array:
-    return rows.view(np.uint8).copy().view(rows.dtype)  # numpy would copy field by field
+@inline
+def _owns(packet: Row, shard: int, shards: int) -> bool:
+    return wide(packet.hash) * shards >> 32 == shard
 
 
 @kernel
-def _track(table: Table, packets: Array) -> int:
-    """Returns how many packets were taken before the outbox filled."""
-    books = table.books[0]
+def _select(packets: Array, places: Array, shard: int, shards: int) -> int:
+    """List the shard's own packets, and those at which the timers of every shard must run. Returns how many."""
+    count, second = 0, -1
     for i in range(len(packets)):
-        packet = packets[i]
+        places[count], before, second = i, second, packets[i].clock // SECOND
+        count += _owns(packets[i], shard, shards) | (second != before) | (i == len(packets) - 1)
+    return count
+
+
+@kernel
+def _track(table: Table, packets: Array, places: Array, serial: int, shard: int, shards: int) -> int:
+    """Returns how many of the places were done before the outbox filled."""
+    books, last = table.books[0], len(places) - 1
+    for i in range(len(places)):
+        index.fetch(table.entries, wide(packets[places[min(i + 4 * AHEAD, last)]].hash))
+        _fetch_flow(table, index.likely_slot(table.entries, wide(packets[places[min(i + 2 * AHEAD, last)]].hash)))
+        packet = packets[places[i]]
+        books.clock, books.serial = packet.clock, serial + places[i]
         if not _advance(table, packet.clock) or _crowded(books):
             return i
-        if books.watching and packet.version:
-            books.events += signs.of_header(packet, table.events[books.events])
-        if packet.frames:
-            _take(table, packet)
-    return len(packets)
+        if _owns(packet, shard, shards):
+            if books.watching and packet.version and signs.of_header(packet, table.events[books.events]):
+                _keep_event(table, books.clock, books.serial)
+            if packet.frames:
+                _take(table, packet)
+    return len(places)
 
 
 @inline
 def _fetch_flow(table: Table, slot: int) -> None:
-    for byte in range(0, FLOW_BYTES, 64):
+    for byte in range(0, FLOW_BYTES + CACHE_LINE, CACHE_LINE):
         prefetch(table.flows, slot * FLOW_BYTES + byte)
+
+
+@inline
+def _fetch_segments(table: Table, slot: int, count: int) -> None:
+    for byte in range(0, count * SEGMENT_BYTES, CACHE_LINE):
+        prefetch(table.segments, slot * table.segments.shape[1] * SEGMENT_BYTES + byte)
+
+
+@inline
+def _keep_event(table: Table, noted: int, serial: int) -> None:
+    books = table.books[0]
+    table.events[books.events].noted, table.events[books.events].serial = noted, serial
+    books.events += 1
 
 
 @inline
@@ -164,32 +196,29 @@ def _advance(table: Table, clock: int) -> bool:
     """Do all that is due by this time. False if the outbox filled first."""
     books = table.books[0]
     while books.judged < books.opened:
-        due, slot = table.openings[books.judged % DELAY_LINE].due, table.openings[books.judged % DELAY_LINE].slot
-        if due > clock and books.opened - books.judged < DELAY_LINE:
+        opening = table.openings[books.judged % DELAY_LINE]
+        if opening.due > clock and books.opened - books.judged < DELAY_LINE:
             break
         if _crowded(books):
             return False
         _fetch_flow(table, table.openings[(books.judged + AHEAD) % DELAY_LINE].slot)
-        if table.flows[slot].opened + signs.PATIENCE == due:  # else the slot has a new flow
-            _judge(table, slot)
+        if table.flows[opening.slot].opened + signs.PATIENCE == opening.due:  # else the slot has a new flow
+            _judge(table, opening.slot, min(opening.due, clock), opening.serial)
         books.judged += 1
     return bool(clock < (books.second + 1) * SECOND or _expire(table, clock // SECOND))
 
 
 @inline
-def _judge(table: Table, slot: int) -> None:
-    books, flow = table.books[0], table.flows[slot]
-    if flow.pending:
-        flow.pending = False
-        books.events += signs.of_opening(flow, table.events[books.events])
+def _judge(table: Table, slot: int, noted: int, serial: int) -> None:
+    flow = table.flows[slot]
+    if flow.pending and signs.of_opening(flow, table.events[table.books[0].events]):
+        _keep_event(table, noted, serial)
+    flow.pending = False
 
 
 @inline
 def _take(table: Table, packet: Row) -> None:
-    books = table.books[0]
-    if not books.by_tenant:
-        packet.tenant = 0
-    hashed = index.flow_hash(table.key, packet)
+    books, hashed = table.books[0], wide(packet.hash)
     slot, side = index.find(table.entries, table.flows, hashed, packet)
     is_tcp = packet.proto == TCP
     if slot and is_tcp and packet.flags & SYN and tcp.starts_anew(table.flows[slot], side, packet):
@@ -209,15 +238,15 @@ def _take(table: Table, packet: Row) -> None:
     if not packet.stray:
         flow.end = max(flow.end, packet.time)
     state = tcp.follow(flow, side, packet, table.segments[slot]) if is_tcp else State.DATAGRAM
-    if books.watching:
-        books.events += signs.of_sequel(flow, side, packet, table.events[books.events])
+    if books.watching and signs.of_sequel(flow, side, packet, table.events[books.events]):
+        _keep_event(table, books.clock, books.serial)
     eventful = flow.count and (packet.size or state == State.CLOSED)
     if books.announcing and eventful and not flow.listed and books.news < len(table.news):
         table.news[books.news], flow.listed = slot, True
         books.news += 1
     if state != flow.state or flow.touched != books.second:
         queues.unlink(table.queues[flow.state], table.flows, slot)
-        flow.state, flow.touched = state, books.second
+        flow.state, flow.touched, flow.queued = state, books.second, books.serial
         queues.append(table.queues[flow.state], table.flows, slot)
 
 
@@ -232,9 +261,11 @@ def _open(table: Table, hashed: int, side: int, packet: Row) -> int:
     else:
         books.used += 1
         slot = books.used
+    _fetch_flow(table, books.free or books.used + 1)
+    _fetch_segments(table, slot, AHEAD)
     books.active += 1
     opening = table.openings[books.opened % DELAY_LINE]
-    opening.due, opening.slot = packet.clock + signs.PATIENCE, slot
+    opening.due, opening.slot, opening.serial = packet.clock + signs.PATIENCE, slot, books.serial
     books.opened += 1
 
     table.flows[slot] = table.flows[BLANK]
@@ -247,7 +278,7 @@ def _open(table: Table, hashed: int, side: int, packet: Row) -> int:
     flow.pending, flow.broadcast = books.watching, packet.broadcast
     flow.start = flow.end = packet.time
     flow.touched = flow.reported = books.second
-    flow.hash, flow.id = hashed, _flow_id(flow)
+    flow.hash, flow.id, flow.queued = hashed, _flow_id(flow), books.serial
     flow.state = State.OPENING if packet.proto == TCP else State.DATAGRAM
     index.add(table.entries, hashed, slot)
     queues.append(table.queues[flow.state], table.flows, slot)
@@ -269,7 +300,7 @@ def _evict(table: Table) -> None:
     books = table.books[0]
     for queue in table.queues:
         if queue.length * 8 > books.capacity:
-            _finish(table, queue.oldest, Ending.FORCED)
+            _finish_oldest(table, queue, Ending.FORCED)
             books.evicted += 1
             return
 
@@ -282,7 +313,7 @@ def _expire(table: Table, second: int) -> bool:
         while queue.length and second - table.flows[queue.oldest].touched > queue.timeout:
             if _crowded(books):
                 return False
-            _finish(table, queue.oldest, Ending.TIMEOUT)
+            _finish_oldest(table, queue, Ending.TIMEOUT)
     books.second = max(books.second, second)
     return True
 
@@ -294,28 +325,42 @@ def _peek(table: Table, slots: Array) -> None:
 
 
 @kernel
-def _drain(table: Table, clock: int) -> bool:
+def _drain(table: Table, clock: int, serial: int) -> bool:
+    """Finish every flow, leaving the table as new. False if the outbox filled first."""
     books = table.books[0]
+    books.clock, books.serial = clock, serial
     while books.judged < books.opened:
         if _crowded(books):
             return False
-        slot = table.openings[books.judged % DELAY_LINE].slot
-        if signs.too_soon(table.flows[slot], clock):
-            table.flows[slot].pending = False
-        _judge(table, slot)
+        opening = table.openings[books.judged % DELAY_LINE]
+        flow = table.flows[opening.slot]
+        if flow.opened + signs.PATIENCE == opening.due:
+            flow.pending &= not signs.too_soon(flow, clock)
+            _judge(table, opening.slot, opening.due, opening.serial)
         books.judged += 1
     for queue in table.queues:
         while queue.length:
             if _crowded(books):
                 return False
-            _finish(table, queue.oldest, Ending.SHUTDOWN)
+            _finish_oldest(table, queue, Ending.SHUTDOWN)
+    books.second = 0
     return True
+
+
+@inline
+def _finish_oldest(table: Table, queue: Row, ending: Ending) -> None:
+    slot = wide(queue.oldest)
+    following = wide(table.flows[slot].newer)
+    _fetch_flow(table, table.flows[following].newer)
+    _fetch_segments(table, following, table.flows[following].count)
+    index.fetch(table.entries, wide(table.flows[following].hash))
+    _finish(table, slot, ending)
 
 
 @routine
 def _finish(table: Table, slot: int, ending: Ending) -> None:
     books, flow = table.books[0], table.flows[slot]
-    _judge(table, slot)
+    _judge(table, slot, books.clock, books.serial)
     _post(table, slot, ending)
     index.remove(table.entries, flow.hash, slot)
     queues.unlink(table.queues[flow.state], table.flows, slot)
@@ -336,7 +381,8 @@ def _report_so_far(table: Table, slot: int) -> None:
 def _post(table: Table, slot: int, ending: Ending) -> None:
     books, flow, segments = table.books[0], table.flows[slot], table.segments[slot]
     rows, (steps, bounds) = table.outbox
-    flow.ending = ending
+    timed = ending in (Ending.TIMEOUT, Ending.SHUTDOWN)  # these leave state by state, before the packet is taken
+    flow.ending, flow.left = ending, books.serial * (STATES + 1) + (flow.state if timed else STATES)
     rows[books.finished] = table.flows[slot]
     # Without a handshake the client is a guess from ports, which must not reach the classifier.
     client = segments[0].side if flow.count and not tcp.has_handshake(flow) else CLIENT

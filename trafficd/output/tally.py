@@ -11,10 +11,9 @@ TOTAL = row(flows="i8", packets="i8", bytes="i8")
 class Tally:
     """One row for UDP, one for ICMP, one for each reason to be unknown, and one for each class."""
 
-    def __init__(self, classes: list[str]) -> None:
+    def __init__(self) -> None:
         self._classes: list[str] = []
         self._totals = np.zeros(2 + len(Reason), TOTAL)
-        self.use(classes)
 
     def use(self, classes: list[str]) -> None:
         """Take up a model's classes. Those of earlier models keep their counts."""

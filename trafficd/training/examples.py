@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trafficd.records import STEP, Array, Sequences
+from trafficd.records import Array, Sequences
 
 
 class Example(NamedTuple):
@@ -35,8 +35,7 @@ class Examples:
 
     def __add__(self, other: "Examples") -> "Examples":
         groups = np.append(self.groups, other.groups + self.groups.max() + 1)
-        (steps, bounds), (more, further) = self.sequences, other.sequences
-        sequences = Sequences(np.concatenate((steps, more), dtype=STEP), np.append(bounds, further[1:] + bounds[-1]))
+        sequences = Sequences.join((self.sequences, other.sequences))
         return Examples(np.append(self.labels, other.labels), groups, sequences)
 
     def take(self, chosen: Array) -> "Examples":

@@ -16,12 +16,12 @@ from trafficd.anomaly.baseline import Baseline
 from trafficd.anomaly.detector import TRACE, Detector
 from trafficd.anomaly.incidents import Incidents
 from trafficd.anomaly.streams import SKIPPED, WINDOW
-from trafficd.assembler import Assembler, Source
+from trafficd.assembler import Assembler
 from trafficd.config import AnomalySettings, Config
 from trafficd.files import InputError
 from trafficd.hmm import ants, ergodic
 from trafficd.hmm.ergodic import Ergodic, Runs
-from trafficd.records import Array, address
+from trafficd.records import Array, Source, address, joined
 from trafficd.text import lines
 
 RUN = 2 * WINDOW
@@ -95,7 +95,7 @@ def listen(
     harmless = {(entry.model, entry.stream) for entry in accepted or ()}
 
     def flush() -> None:
-        traces = np.concatenate([np.zeros(0, TRACE), *backlog], dtype=TRACE)
+        traces = joined([np.zeros(0, TRACE), *backlog])
         for model, run in _runs(traces[(traces["symbol"] != SKIPPED) & ~np.isin(traces["serial"], list(barred))]):
             sample.add(model, run)
             while (run != SLOWER[run]).any():  # what is normal is normal at any slower pace too

@@ -1,0 +1,18 @@
+"""All that decides what a pipeline says."""
+
+from dataclasses import dataclass
+
+from trafficd.anomaly.baseline import Baseline
+from trafficd.classify.model import Model
+from trafficd.config import Config
+
+
+@dataclass(frozen=True)
+class Setup:
+    config: Config
+    model: Model
+    baseline: Baseline
+
+    @staticmethod
+    def load(config: Config) -> "Setup":
+        return Setup(config, Model.load(config.model), Baseline.load(config.baseline))

@@ -1,0 +1,85 @@
+"""Generators on threads of their own. Kernels release the GIL, so these run at once."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from queue import Queue, SimpleQueue
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+DEPTH = 16  # items that a thread may be ahead
+
+
+class Ahead(Generic[T]):
+    """The same items, made on another thread. What that raises is raised here."""
+
+    def __init__(self, items: Iterable[T]) -> None:
+        self._queue: Queue[tuple[T] | BaseException] = Queue(DEPTH)
+        self._wanted = True
+        threading.Thread(target=self._make, args=(items,), daemon=True).start()  # it may wait on a pipe for ever
+
+    def _make(self, items: Iterable[T]) -> None:
+        try:
+            for item in items:
+                self._queue.put((item,))
+                if not self._wanted:
+                    return
+        except BaseException as error:
+            self._queue.put(error)
+        else:
+            self._queue.put(StopIteration())
+
+    def __iter__(self) -> "Ahead[T]":
+        return self
+
+    def __next__(self) -> T:
+        if isinstance(got := self._queue.get(), BaseException):
+            raise got
+        return got[0]
+
+    def close(self) -> None:
+        """The thread ends with its next item."""
+        self._wanted = False
+        while not self._queue.empty():
+            self._queue.get()
+
+
+def broadcast(
+    items: Iterable[T], workers: Sequence[Callable[[T], Iterator[U]]]
+) -> Iterator[tuple[T, list[Iterator[U]]]]:
+    """Each item, with what each worker makes of it, which must be used up before the next item is asked for.
+
+    Several workers get a thread each, and the items get another.
+    """
+    if len(workers) == 1:
+        yield from ((item, [workers[0](item)]) for item in items)
+        return
+    inboxes = [SimpleQueue[T | None]() for _ in workers]
+
+    def dealt() -> Iterator[T]:
+        for item in items:
+            for inbox in inboxes:
+                inbox.put(item)
+            yield item
+
+    def made(worker: Callable[[T], Iterator[U]], inbox: SimpleQueue[T | None]) -> Iterator[U | None]:
+        while (item := inbox.get()) is not None:
+            yield from worker(item)
+            yield None
+
+    front = Ahead(dealt())
+    outboxes = [Ahead(made(worker, inbox)) for worker, inbox in zip(workers, inboxes, strict=True)]
+    try:
+        for item in front:
+            yield item, [_until_none(outbox) for outbox in outboxes]
+    finally:
+        front.close()
+        for inbox, outbox in zip(inboxes, outboxes, strict=True):
+            outbox.close()
+            inbox.put(None)
+
+
+def _until_none(items: Iterator[U | None]) -> Iterator[U]:
+    while (item := next(items)) is not None:
+        yield item
