@@ -1,61 +1,83 @@
-"""Whole processes on one capture, beside the peers that are installed: speed.py CAPTURE"""
+"""Whole processes on one pcap, beside the peers that are installed: python -m benchmarks.speed CAPTURE
+
+Needs GNU time and editcap.
+"""
 
 import argparse
-import os
+import importlib.util
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.table import Table
 
+TRAFFICD = [sys.executable, "-m", "trafficd"]
+NFSTREAM = "import sys, nfstream; nfstream.NFStreamer(source=sys.argv[1]).to_csv(sys.argv[2])"
+PEERS = ("ndpiReader", "Suricata", "NFStream")
 
-def measure(command: list) -> tuple[float, float, int]:
-    """Wall seconds, CPU seconds and peak megabytes."""
+
+class Cost(NamedTuple):
+    wall: float
+    cpu: float
+    megabytes: int
+
+
+def measure(command: list) -> Cost:
+    """A child's peak memory starts from its parent's, so GNU time stands between."""
     start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"failed: {command}")
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss >> 10
+    done = subprocess.run(["time", "-f", "%U %S %M", *command], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    if done.returncode:
+        sys.exit(f"failed: {command}\n{done.stderr.decode()}")
+    user, system, peak = map(float, done.stderr.split()[-3:])
+    return Cost(time.perf_counter() - start, user + system, int(peak) >> 10)
 
 
 def contenders(capture: Path, scratch: Path) -> dict[str, list]:
     (scratch / "off.yaml").write_text("anomaly: {enabled: false}")
-    replay = [sys.executable, "-m", "trafficd", "replay", "--eve", scratch / "eve.json"]
+    subprocess.run(["editcap", "-F", "pcapng", capture, scratch / "same.pcapng"], check=True)
+    replay = [*TRAFFICD, "replay", "--eve", scratch / "eve.json"]
     suricata = ["-k", "none", "--disable-detection", "--set", "unix-command.enabled=no", "-l", scratch]
-    return {
+    commands = {
         "trafficd": [*replay, capture],
+        "trafficd, 2 workers": [*replay, "--workers", "2", capture],
+        "trafficd, pcapng": [*replay, scratch / "same.pcapng"],
         "trafficd, no detector": [*replay, "--config", scratch / "off.yaml", capture],
         "trafficd, a small capture": [*replay, Path(__file__).parent.parent / "pcaps/web.pcap"],
-        "ndpiReader -q": ["ndpiReader", "-q", "-i", capture],
-        "suricata, no detection": ["suricata", "-r", capture, *suricata],
         "tcpdump, reading only": ["tcpdump", "-r", capture, "less 1"],
+        "ndpiReader -q": ["ndpiReader", "-q", "-i", capture],
+        "Suricata, no detection": ["suricata", "-r", capture, *suricata],
     }
+    if importlib.util.find_spec("nfstream"):
+        commands["NFStream"] = [sys.executable, "-c", NFSTREAM, capture, scratch / "flows.csv"]
+    return {name: command for name, command in commands.items() if shutil.which(command[0])}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("capture", type=Path)
-    parser.add_argument("--runs", type=int, default=3, help="the fastest counts")
-    parser.add_argument("--skip", nargs="*", default=[], metavar="PROGRAM")
+    parser.add_argument("--runs", type=int, default=5, help="taken in turn; the median counts")
+    parser.add_argument("--peer-runs", type=int, default=1, help="the peers take long")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         commands = contenders(args.capture, Path(scratch))
-        commands = {name: c for name, c in commands.items() if shutil.which(c[0]) and c[0] not in args.skip}
-        measure(commands["trafficd"])  # compiles, and reads the file into the cache
+        subprocess.run(["sync"], check=True)
+        measure(commands["trafficd, 2 workers"])  # compiles, and reads the file into the cache
         results = {name: [] for name in commands}
-        for _ in range(args.runs):
+        for run in range(args.runs):
             for name, command in commands.items():
-                Path(scratch, "eve.json").unlink(missing_ok=True)
-                results[name].append(measure(command))
-    table, ours = Table("", "Wall (s)", "Ratio", "CPU (s)", "Ratio", "Peak (MB)"), min(results["trafficd"])
-    for name, runs in results.items():
-        wall, cpu, peak = min(runs)
-        table.add_row(name, f"{wall:.2f}", f"{wall / ours[0]:.2f}", f"{cpu:.2f}", f"{cpu / ours[1]:.2f}", str(peak))
+                if run < args.peer_runs or not name.startswith(PEERS):
+                    Path(scratch, "eve.json").unlink(missing_ok=True)
+                    results[name].append(measure(command))
+    costs = {name: Cost(*map(statistics.median, zip(*runs, strict=True))) for name, runs in results.items() if runs}
+    table, ours = Table("", "Wall (s)", "Ratio", "CPU (s)", "Ratio", "Peak (MB)"), costs["trafficd"]
+    for name, (wall, cpu, peak) in costs.items():
+        table.add_row(name, *(f"{x:.2f}" for x in (wall, wall / ours.wall, cpu, cpu / ours.cpu)), f"{peak:.0f}")
     Console(width=120).print(table)
 
 

@@ -11,7 +11,7 @@ from trafficd.flows import index
 from trafficd.records import PACKET, Array, Batch, Horizon, Source, Turn, joined
 
 MOST_HELD = 1 << 20  # packets that wait to be put in order
-TURN = 1 << 13  # packets
+TURN = 1 << 15  # packets
 
 
 class Intake:
@@ -30,18 +30,30 @@ class Intake:
 
     def _turn(self, packets: Array, last: bool) -> Turn:
         index.hash_flows(self._key, packets, self._by_tenant)
-        serial, self._serial = self._serial, self._serial + len(packets)
-        return Turn(packets, serial, self.clock.now, self.clock.time, last)
+        self._serial += len(packets)
+        return Turn(packets, range(self._serial - len(packets), self._serial), self.clock.now, self.clock.time, last)
 
     def _in_order(self, source: Source) -> Iterator[Array]:
-        held: list[Array] = []  # each in time order
+        """Packets from files gather until there is a turn's worth, however small the files. Others go on at once."""
+        room, count = np.empty(0, PACKET), 0  # the first `count` have gathered
+        held: list[Array] = []  # interleaved packets, each part in time order
         for item in source:
             if isinstance(item, Batch):
-                packets = self.decoder.decode(item)
+                if count + len(item.frames) > len(room) or item.interleaved:
+                    yield room[:count]
+                    room, count = room[count:], 0
+                if len(item.frames) > len(room):
+                    room = np.empty(max(len(item.frames), TURN), PACKET)
+                packets = room[count : count + len(item.frames)]
+                self.decoder.decode(item.data, item.frames, packets)
                 if item.interleaved or held:
                     held.append(packets if (np.diff(packets["time"]) >= 0).all() else _merged([packets]))
+                    room = room[len(packets) :]
+                elif item.stored:
+                    count += len(packets)
                 else:
-                    yield packets
+                    yield room[: count + len(packets)]
+                    room, count = room[count + len(packets) :], 0
                 continue
             if held:
                 due, held = _split(held, item)
@@ -50,8 +62,7 @@ class Intake:
                 tick = np.zeros(1, PACKET)  # of no frames: it only moves the clock
                 tick["time"] = item.time
                 yield tick
-        if held:
-            yield _merged(held)
+        yield _merged(held) if held else room[:count]
 
 
 def _split(held: list[Array], horizon: Horizon) -> tuple[Array, list[Array]]:

@@ -28,6 +28,8 @@ wide: Callable[[Any], int] = cast(Any, np.int64)  # in compiled code, `int` leav
 
 log = logging.getLogger(__name__)
 
+CACHE_LINE = 64
+
 _CHECK_ALL = bool(numba.config.BOUNDSCHECK)
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
 

@@ -15,8 +15,8 @@ from trafficd.output.eve import Eve
 from trafficd.output.tally import Tally
 from trafficd.records import Array, Judged, Skip, Source, spelled
 from trafficd.setup import Setup
-from trafficd.shard import Shard, Task, merged
-from trafficd.threads import broadcast
+from trafficd.shard import Shard, deal, merged
+from trafficd.threads import in_parallel
 
 Sink = Callable[[bytes | memoryview], object]
 
@@ -38,7 +38,7 @@ class Pipeline:
         self.packet_cap = setup.model.packet_cap
         self._interfaces, self._outputs, self._live = interfaces, outputs, live
         self._intake = Intake(config.flows.key_by_tag)
-        self._shards = [Shard(setup, i, live or bool(config.label_records)) for i in range(config.workers)]
+        self._shards = [Shard(setup, live or bool(config.label_records)) for _ in range(config.workers)]
         self.watchman, self.tally = Watchman(config.anomaly, setup.baseline), Tally()
         self._use(setup)
 
@@ -54,8 +54,8 @@ class Pipeline:
 
     def flows(self, source: Source) -> Iterator[Judged]:
         """Run, and yield the flows as their records are written."""
-        tasks = (Task(turn, self.setup) for turn in self._intake.turns(source))
-        for task, shares in broadcast(tasks, [shard.work for shard in self._shards]):
+        rounds = (deal(turn, self.setup, len(self._shards)) for turn in self._intake.turns(source))
+        for (task, *_), shares in in_parallel([shard.work for shard in self._shards], rounds):
             if task.setup is not self._in_use:
                 self._use(task.setup)
             for events, finished, decided in merged(shares):

@@ -23,8 +23,17 @@ OTHER = "other"  # the label of examples that should come out unknown
 UNKNOWN = "unknown"
 
 
-class _Record(np.record):  # type: ignore[misc]
-    """Outside compiled code too, `.size` and `.flags` are the fields, not numpy's attributes of those names."""
+class _Record(np.void):  # type: ignore[misc]
+    """Fields are attributes outside compiled code too, even `.size` and `.flags`. Much faster than `np.record`."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except ValueError:
+            raise AttributeError(name) from None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
 
     size = property(lambda self: self["size"])
     flags = property(lambda self: self["flags"])
@@ -150,6 +159,7 @@ PACKET = row(
     dest_low="i8",
     tenant="i8",  # VLAN tags and VNI together
     hash="u4",  # of its flow
+    place="u4",  # in its turn
     seq="u4",
     ack="u4",
     size="i4",  # of the payload
@@ -173,7 +183,8 @@ PACKET = row(
 )
 
 # `used` counts data packets; `settled` means that one class was clearly ahead after them.
-VERDICT = row(confidence="f4", best="i2", used="i2", symbols="i2", reason="u1", settled="?", pending="?")
+# `rival` is the runner-up, which may be the class after the last: none of them.
+VERDICT = row(confidence="f4", best="i2", rival="i2", used="i2", symbols="i2", reason="u1", settled="?", pending="?")
 NO_CLASS = -1
 
 # Fields that are pairs are indexed by CLIENT and SERVER.
@@ -250,6 +261,7 @@ class Batch(NamedTuple):
     data: Array
     frames: Array
     interleaved: bool = False  # other sources have frames from the same time, so these wait for a `Horizon`
+    stored: bool = False  # they come from a file, so they can wait for more
 
 
 class Horizon(NamedTuple):
@@ -266,7 +278,7 @@ class Turn(NamedTuple):
     """Packets for the flow tables, and where the clock stands after them."""
 
     packets: Array
-    serial: int  # of the first
+    serials: range  # of the turn's packets, of which a shard gets only some
     clock: int
     time: int
     last: bool  # of its stream

@@ -8,7 +8,8 @@ import numpy as np
 from trafficd.announcer import Announcer
 from trafficd.classify.classifier import Classifier
 from trafficd.flows.table import OUTBOX, FlowTable
-from trafficd.records import Array, Judged, Turn, joined
+from trafficd.jit import kernel, wide
+from trafficd.records import PACKET, SECOND, Array, Judged, Turn, joined
 from trafficd.setup import Setup
 
 
@@ -26,9 +27,9 @@ class Produce(NamedTuple):
 
 
 class Shard:
-    def __init__(self, setup: Setup, number: int, announcing: bool) -> None:
+    def __init__(self, setup: Setup, announcing: bool) -> None:
         capacity, workers = setup.config.flows.capacity, setup.config.workers
-        self.table = FlowTable(-(-capacity // workers), setup.model.packet_cap, number, workers)
+        self.table = FlowTable(-(-capacity // workers), setup.model.packet_cap)
         self._announcer = Announcer(self.table) if announcing else None
         self._setup: Setup | None = None
 
@@ -43,6 +44,29 @@ class Shard:
                 yield Produce(events if len(events) else None, finished)
         for decided in self._announcer.decisions(self._classifier, task.turn.time) if self._announcer else ():
             yield Produce(decided=decided)
+
+
+def deal(turn: Turn, setup: Setup, shards: int) -> list[Task]:
+    """A task for each shard, with the packets of the flows whose hashes lie in its part of their range."""
+    if shards == 1:
+        return [Task(turn, setup)]
+    hands, counts = np.empty((shards, len(turn.packets)), PACKET), np.zeros(shards, np.int64)
+    _deal(turn.packets, hands, counts)
+    return [Task(turn._replace(packets=hand[:count]), setup) for hand, count in zip(hands, counts, strict=True)]
+
+
+@kernel
+def _deal(packets: Array, hands: Array, counts: Array) -> None:
+    """All timers must run when one table's would, so at each new second and at the end the others get a blank."""
+    second = -1
+    for i in range(len(packets)):
+        owner, before, second = wide(packets[i].hash) * len(hands) >> 32, second, packets[i].clock // SECOND
+        everyone = second != before or i == len(packets) - 1
+        for shard in range(len(hands)) if everyone else range(owner, owner + 1):
+            hands[shard, counts[shard]] = packets[i]
+            if shard != owner:
+                hands[shard, counts[shard]].frames = hands[shard, counts[shard]].version = 0
+            counts[shard] += 1
 
 
 def merged(shares: list[Iterator[Produce]]) -> Iterator[Produce]:

@@ -45,23 +45,23 @@ class Ahead(Generic[T]):
             self._queue.get()
 
 
-def broadcast(
-    items: Iterable[T], workers: Sequence[Callable[[T], Iterator[U]]]
-) -> Iterator[tuple[T, list[Iterator[U]]]]:
-    """Each item, with what each worker makes of it, which must be used up before the next item is asked for.
+def in_parallel(
+    workers: Sequence[Callable[[T], Iterator[U]]], rounds: Iterable[list[T]]
+) -> Iterator[tuple[list[T], list[Iterator[U]]]]:
+    """Each round has an item for each worker. Yields it with what they make of it, which must all be taken.
 
-    Several workers get a thread each, and the items get another.
+    Several workers get a thread each, and the rounds get another.
     """
     if len(workers) == 1:
-        yield from ((item, [workers[0](item)]) for item in items)
+        yield from ((items, [workers[0](*items)]) for items in rounds)
         return
     inboxes = [SimpleQueue[T | None]() for _ in workers]
 
-    def dealt() -> Iterator[T]:
-        for item in items:
-            for inbox in inboxes:
+    def dealt() -> Iterator[list[T]]:
+        for items in rounds:
+            for inbox, item in zip(inboxes, items, strict=True):
                 inbox.put(item)
-            yield item
+            yield items
 
     def made(worker: Callable[[T], Iterator[U]], inbox: SimpleQueue[T | None]) -> Iterator[U | None]:
         while (item := inbox.get()) is not None:
@@ -71,8 +71,8 @@ def broadcast(
     front = Ahead(dealt())
     outboxes = [Ahead(made(worker, inbox)) for worker, inbox in zip(workers, inboxes, strict=True)]
     try:
-        for item in front:
-            yield item, [_until_none(outbox) for outbox in outboxes]
+        for items in front:
+            yield items, [_until_none(outbox) for outbox in outboxes]
     finally:
         front.close()
         for inbox, outbox in zip(inboxes, outboxes, strict=True):

@@ -50,7 +50,8 @@ class Symbol(NamedTuple):
         """At pace 0 there is no variety."""
         return self._replace(pace=max(self.pace - 1, 0), variety=self.variety if self.pace > 1 else Variety.SAME)
 
-    def __str__(self) -> str:
+    @functools.cache  # noqa: B019 - there are only so many
+    def __str__(self) -> str:  # type: ignore[override]
         return f"{('from', 'to')[self.role]}/{spelled(self.sign)}/{self.pace}/{spelled(self.variety)}"
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from trafficd.anomaly.alphabet import SIGNS, Role, Variety, model_of, number_of, pace_of
 from trafficd.bits import stir
 from trafficd.hmm.ergodic import STATES
-from trafficd.jit import inline, prefetch, wide
+from trafficd.jit import CACHE_LINE, inline, prefetch, wide
 from trafficd.records import ICMP, ICMPV6, SECOND, TCP, UDP, Array, Row, Sign, row
 
 WINDOW = 32
@@ -107,7 +107,7 @@ def fetch(streams: Streams, event: Row) -> None:
     for role in range(2):
         key = key_of(event, role)
         for way in range(_first_way(streams, key), _first_way(streams, key) + WAYS):
-            for byte in range(0, STREAM_BYTES if streams.tags[way].key == key else 0, 64):
+            for byte in range(0, STREAM_BYTES if streams.tags[way].key == key else 0, CACHE_LINE):
                 prefetch(streams.rows, way * STREAM_BYTES + byte)
 
 

@@ -17,12 +17,12 @@ class Clock:
 
     @property
     def now(self) -> int:
-        return int(self._dial[0].clock)
+        return int(self._dial["clock"][0])
 
     @property
     def time(self) -> int:
         """The time of day that goes with `now`."""
-        return int(self._dial[0].time)
+        return int(self._dial["time"][0])
 
     def stamp(self, packets: Array) -> Array:
         """The packets with their `clock` set. A last one that leaps waits for its successor."""

@@ -6,13 +6,15 @@ import numpy as np
 
 from trafficd.capture import fragments, internet, link, tunnels
 from trafficd.capture.layers import CURSOR, FIRST_LAYER, HEADER, MAX_HEADERS, Layer, reject
-from trafficd.jit import parser, parser_kernel
-from trafficd.records import PACKET, Array, Batch, Row, Skip, row
+from trafficd.jit import parser, parser_kernel, prefetch
+from trafficd.records import PACKET, Array, Row, Skip, row
 
+AHEAD = 8
 TOTALS = row(frames="i8", bytes="i8")
 
 
 class Memory(NamedTuple):
+    blank: Array
     cursor: Array
     datagrams: Array
     heads: Array
@@ -25,12 +27,11 @@ class Decoder:
         self.totals = np.zeros(1, TOTALS)
         self.skipped = np.zeros(len(Skip), np.int64)
         datagrams, heads = np.zeros(fragments.DATAGRAMS, fragments.DATAGRAM), np.zeros(fragments.DATAGRAMS, PACKET)
-        self._memory = Memory(np.zeros(1, CURSOR), datagrams, heads, self.totals, self.skipped)
+        self._memory = Memory(np.zeros(1, PACKET), np.zeros(1, CURSOR), datagrams, heads, self.totals, self.skipped)
 
-    def decode(self, batch: Batch) -> Array:
-        packets = np.zeros(len(batch.frames), PACKET)
-        _decode(batch.data, batch.frames, packets, self._memory)
-        return packets
+    def decode(self, data: Array, frames: Array, packets: Array) -> None:
+        """Fill in a packet for each frame."""
+        _decode(data, frames, packets, self._memory)
 
     def finish(self) -> None:
         """Give up on the fragments that still wait."""
@@ -43,6 +44,8 @@ class Decoder:
 def _decode(data: Array, frames: Array, packets: Array, memory: Memory) -> None:
     cursor, totals = memory.cursor[0], memory.totals[0]
     for i in range(len(frames)):
+        prefetch(data, frames[min(i + AHEAD, len(frames) - 1)].offset + 48)
+        packets[i] = memory.blank[0]
         frame, packet = frames[i], packets[i]
         packet.time, packet.length, packet.interface, packet.frames = frame.time, frame.length, frame.interface, 1
         cursor.at, cursor.end, cursor.tunnels = 0, frame.length, 0

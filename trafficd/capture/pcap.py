@@ -4,11 +4,13 @@ import struct
 
 from trafficd.bits import u32
 from trafficd.capture.layers import LINKS
-from trafficd.jit import parser_kernel
+from trafficd.jit import CACHE_LINE, inline, parser_kernel, prefetch
 from trafficd.records import SECOND, Array
 
 MAX_FRAME = 1 << 20
 USUAL_MAX_FRAME = 1 << 18  # libpcap's own limit; a longer frame must be within the file's snap length
+
+LOOK_AHEAD = 4096
 
 FILE_HEADER = 24
 SECONDS, FRACTION, CAPTURED, LENGTH = 0, 4, 8, 12
@@ -58,6 +60,13 @@ class Pcap:
         return FILE_HEADER
 
 
+@inline
+def fetch_ahead(data: Array, at: int, length: int) -> None:
+    """Only a record tells where the next one lies, so fetch all that is a little further on."""
+    for byte in range(at, at + min(length, LOOK_AHEAD), CACHE_LINE):
+        prefetch(data, byte + LOOK_AHEAD)
+
+
 @parser_kernel
 def _index(
     data: Array, frames: Array, big: bool, tick: int, header: int, link: int, longest: int
@@ -69,6 +78,7 @@ def _index(
             return count, at, True
         if at + header + captured > len(data):
             break
+        fetch_ahead(data, at, header + captured)
         frame = frames[count]
         frame.time = u32(data, at + SECONDS, big) * SECOND + u32(data, at + FRACTION, big) * tick
         frame.offset = at + header

@@ -8,7 +8,7 @@ import numpy as np
 from trafficd.bits import u16, u32
 from trafficd.capture.interfaces import MAX_INTERFACES, Interfaces
 from trafficd.capture.layers import LINKS
-from trafficd.capture.pcap import FormatError, Unsupported
+from trafficd.capture.pcap import FormatError, Unsupported, fetch_ahead
 from trafficd.jit import parser, parser_kernel, wide
 from trafficd.records import SECOND, Array, Row, row
 
@@ -127,6 +127,7 @@ def _index(data: Array, frames: Array, big: bool, sources: Array, time: int) -> 
             return count, at, True
         if at + length > len(data):
             break
+        fetch_ahead(data, at, length)
         if u32(data, at + length - 4, big) != length:
             return count, at, True
         if kind in (ENHANCED_PACKET, SIMPLE_PACKET, OBSOLETE_PACKET):

@@ -20,8 +20,8 @@ from trafficd.records import FRAME, SECOND, Array, Batch, Horizon
 
 log = logging.getLogger(__name__)
 
-CHUNK = 1 << 21
-BATCH = 1 << 13
+CHUNK = 1 << 23
+BATCH = 1 << 15
 MOST_MERGED = 64
 FOREVER, DAY = 1 << 62, 86400 * SECOND
 GZIP = b"\x1f"  # no capture starts with this byte
@@ -69,7 +69,7 @@ class Reader:
                 file, stream = _open(path, stack)
                 for batch in _batches(stream, self.interfaces, CHUNK):
                     packets += len(batch.frames)
-                    yield batch
+                    yield batch._replace(stored=file.seekable())
                     if file.seekable():
                         self.progress(file.tell() - position)
                         position = file.tell()

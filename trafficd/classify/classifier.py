@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trafficd.classify.codebook import UNIT, Codebook, ends_unit, measure, quantize
-from trafficd.classify.confidence import EVIDENCE, LEAD, MARGIN, confidence, weigh
+from trafficd.classify.confidence import EVIDENCE, LEAD, MARGIN, confidence, runner_up, weigh
 from trafficd.classify.model import Model
 from trafficd.config import ClassifierSettings
 from trafficd.hmm.bank import Bank
@@ -128,6 +128,7 @@ def _decide(judge: Judge, steps: Array, phase: int, verdict: Row) -> None:
     rank(bank, search, n, cascade, judge.summing, not verdict.settled)
     verdict.best = weigh(search.scores, n, judge.evidence)
     verdict.confidence = confidence(judge.evidence, judge.coefficients[verdict.best])
+    verdict.rival = runner_up(search.scores, verdict.best)
     if not answered:
         verdict.reason = Reason.TOO_SHORT
     elif verdict.confidence < judge.min_confidence:

@@ -28,6 +28,14 @@ def weigh(scores: Array, n: int, evidence: Array) -> int:
 
 
 @inline
+def runner_up(scores: Array, best: int) -> int:
+    rival = len(scores) - 1
+    for c in range(len(scores) - 1):
+        rival = c if c != best and scores[c] > scores[rival] else rival
+    return rival
+
+
+@inline
 def confidence(evidence: Array, coefficients: Array) -> float:
     logit = 0.0
     for i in range(EVIDENCE):

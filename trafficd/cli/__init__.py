@@ -232,6 +232,7 @@ class _Stderr(logging.Handler):
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads only spin on matrices as small as ours
     gc.set_threshold(200_000)  # importing numba makes many objects and no garbage
+    sys.setswitchinterval(2e-4)  # a thread that returns from a kernel should not idle long for the GIL
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that drafts are removed
     log = logging.getLogger("trafficd")
     log.setLevel(logging.INFO)

@@ -31,10 +31,10 @@ def _endpoint(key: Array, high: int, low: int, port: int) -> int:
 
 @kernel
 def hash_flows(key: Array, packets: Array, by_tenant: bool) -> None:
-    """Give each packet its flow's hash, which is the same in both directions."""
+    """Give each packet its place and its flow's hash, which is the same in both directions."""
     for i in range(len(packets)):
         packet = packets[i]
-        packet.tenant *= by_tenant
+        packet.place, packet.tenant = i, packet.tenant * by_tenant
         source = _endpoint(key, packet.src_high, packet.src_low, packet.src_port)
         destination = _endpoint(key, packet.dest_high, packet.dest_low, packet.dest_port)
         packet.hash = stir(source + destination + key[6] * packet.proto, packet.tenant) & LOW_32

@@ -13,7 +13,7 @@ from trafficd.config import FlowSettings
 from trafficd.flows import index, queues, signs, tcp
 from trafficd.flows.index import NOWHERE
 from trafficd.flows.sequence import SEGMENT
-from trafficd.jit import inline, kernel, prefetch, routine, wide
+from trafficd.jit import CACHE_LINE, inline, kernel, prefetch, routine, wide
 from trafficd.records import (
     CLIENT,
     EVENT,
@@ -35,7 +35,7 @@ from trafficd.records import (
     row,
 )
 
-AHEAD, CACHE_LINE, FLOW_BYTES, SEGMENT_BYTES = 4, 64, FLOW.itemsize, SEGMENT.itemsize
+AHEAD, FLOW_BYTES, SEGMENT_BYTES = 4, FLOW.itemsize, SEGMENT.itemsize
 STATES = len(State)
 OUTBOX = 1 << 13
 MOST_PER_PACKET = 6  # records or events that one packet can cause
@@ -78,9 +78,8 @@ class Table(NamedTuple):
 
 
 class FlowTable:
-    def __init__(self, capacity: int, packet_cap: int, shard: int = 0, shards: int = 1) -> None:
-        """It keeps the flows whose hashes lie in its own part of their range. `configure` it before use."""
-        self._shard = shard, shards
+    def __init__(self, capacity: int, packet_cap: int) -> None:
+        """Call `configure` before anything else."""
         self.books = np.zeros(1, BOOKS)
         self.books["capacity"] = capacity
         self._table = Table(
@@ -104,12 +103,11 @@ class FlowTable:
 
     def track(self, turn: Turn) -> Iterator[Harvest]:
         """Take in packets, and yield the outbox whenever it fills and at the end. A last turn finishes every flow."""
-        places = np.empty(len(turn.packets), np.int64)
-        places = places[: _select(turn.packets, places, *self._shard)]
-        while (done := _track(self._table, turn.packets, places, turn.serial, *self._shard)) < len(places):
-            places = places[done:]
+        packets = turn.packets
+        while (done := _track(self._table, packets, turn.serials.start)) < len(packets):
+            packets = packets[done:]
             yield self._collect()
-        while turn.last and not _drain(self._table, turn.clock, turn.serial + len(turn.packets)):
+        while turn.last and not _drain(self._table, turn.clock, turn.serials.stop):
             yield self._collect()
         yield self._collect()
 
@@ -133,38 +131,22 @@ class FlowTable:
         return harvest
 
 
-@inline
-def _owns(packet: Row, shard: int, shards: int) -> bool:
-    return wide(packet.hash) * shards >> 32 == shard
-
-
 @kernel
-def _select(packets: Array, places: Array, shard: int, shards: int) -> int:
-    """List the shard's own packets, and those at which the timers of every shard must run. Returns how many."""
-    count, second = 0, -1
+def _track(table: Table, packets: Array, serial: int) -> int:
+    """Returns how many packets were taken before the outbox filled."""
+    books, last = table.books[0], len(packets) - 1
     for i in range(len(packets)):
-        places[count], before, second = i, second, packets[i].clock // SECOND
-        count += _owns(packets[i], shard, shards) | (second != before) | (i == len(packets) - 1)
-    return count
-
-
-@kernel
-def _track(table: Table, packets: Array, places: Array, serial: int, shard: int, shards: int) -> int:
-    """Returns how many of the places were done before the outbox filled."""
-    books, last = table.books[0], len(places) - 1
-    for i in range(len(places)):
-        index.fetch(table.entries, wide(packets[places[min(i + 4 * AHEAD, last)]].hash))
-        _fetch_flow(table, index.likely_slot(table.entries, wide(packets[places[min(i + 2 * AHEAD, last)]].hash)))
-        packet = packets[places[i]]
-        books.clock, books.serial = packet.clock, serial + places[i]
+        index.fetch(table.entries, wide(packets[min(i + 4 * AHEAD, last)].hash))
+        _fetch_flow(table, index.likely_slot(table.entries, wide(packets[min(i + 2 * AHEAD, last)].hash)))
+        packet = packets[i]
+        books.clock, books.serial = packet.clock, serial + wide(packet.place)
         if not _advance(table, packet.clock) or _crowded(books):
             return i
-        if _owns(packet, shard, shards):
-            if books.watching and packet.version and signs.of_header(packet, table.events[books.events]):
-                _keep_event(table, books.clock, books.serial)
-            if packet.frames:
-                _take(table, packet)
-    return len(places)
+        if books.watching and packet.version and signs.of_header(packet, table.events[books.events]):
+            _keep_event(table, books.clock, books.serial)
+        if packet.frames:
+            _take(table, packet)
+    return len(packets)
 
 
 @inline
