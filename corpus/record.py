@@ -45,6 +45,7 @@ def record(name: str, take: int, folder: Path) -> Path:
 
 
 def export(name: str, captures: list[Path]) -> None:
+    from trafficd.files import drafting
     from trafficd.training import flowfile
     from trafficd.training.examples import Example
     from trafficd.training.sources import Connections
@@ -60,7 +61,8 @@ def export(name: str, captures: list[Path]) -> None:
                     taken[label] += 1
                     examples.append(Example(label, f"recorded/{capture.stem}", connection.steps))
     if examples:
-        flowfile.write(FLOWS / f"{name}.jsonl.gz", examples)
+        with drafting(path := FLOWS / f"{name}.jsonl.gz") as draft:
+            flowfile.write(draft.file, path, map(flowfile.encode, flowfile.in_batches(examples)))
     print(name, dict(Counter(example.label for example in examples)), flush=True)
 
 

@@ -9,7 +9,7 @@ from trafficd.classify.classifier import Classifier
 from trafficd.classify.explanation import explain
 from trafficd.classify.model import Model
 from trafficd.config import ClassifierSettings, Config, TrainingSettings
-from trafficd.records import Phase, Reason, Sequences
+from trafficd.records import Phase, Reason, Sequences, steps_of
 from trafficd.training import evaluation, flowfile
 from trafficd.training.examples import Example, Examples
 from trafficd.training.quantizer import kmeans
@@ -21,7 +21,7 @@ SHAPES = {"a": [200, -3000, 90, -50], "b": [-40, 20, -150, 30, -30], "c": [9, -9
 def invented(count, seed, shapes=SHAPES):
     rng = np.random.default_rng(seed)
     return Examples.of(
-        Example(label, f"{label}{i}", flowfile.steps_of([round(size * rng.uniform(0.9, 1.1)) for size in sizes]))
+        Example(label, f"{label}{i}", steps_of([round(size * rng.uniform(0.9, 1.1)) for size in sizes]))
         for label, sizes in shapes.items()
         for i in range(count)
     )
@@ -68,7 +68,7 @@ def test_cross_validation_keeps_groups_whole(recorded):
 
 def test_scores():
     labels, groups = ["a", "a", "a", "b", "other"], ["1", "1", "2", "3", "4"]
-    examples = Examples.of(Example(*pair, flowfile.steps_of([1])) for pair in zip(labels, groups, strict=True))
+    examples = Examples.of(Example(*pair, steps_of([1])) for pair in zip(labels, groups, strict=True))
     given = np.array(["a", "unknown", "a", "a", "unknown"])
     scores = evaluation.score(examples, evaluation.Answers(given, given, np.ones(5)))
     assert scores["classes"]["a"] == pytest.approx(
@@ -103,7 +103,7 @@ def test_splitting_packets_changes_no_label(recorded):
     ]
     classifier = Classifier(shipped_model())
     labels = [
-        classifier.names(classifier.classify(Sequences.of(list(map(flowfile.steps_of, flows)))))
+        classifier.names(classifier.classify(Sequences.of(list(map(steps_of, flows)))))
         for flows in ([s["size"].tolist() for s in whole], halves)
     ]
     assert labels[0].tolist() == labels[1].tolist()

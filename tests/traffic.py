@@ -119,9 +119,8 @@ def replay_files(paths, config=None, model=None, baseline=None):
     setup = Setup(config or Config(), model or shipped_model(), baseline or shipped_baseline())
     pipeline = Pipeline(setup, reader.interfaces, Outputs(lambda text: written.append(bytes(text))))
     pipeline.run(reader.stream(paths))
-    pipeline.write_stats()
     text = b"".join(written).decode()
-    flows, (stats,) = records(text, "flow"), (record["stats"] for record in records(text, "stats"))
+    flows, stats = records(text, "flow"), pipeline.stats()
     in_flows = sum(flow["flow"]["pkts_toserver"] + flow["flow"]["pkts_toclient"] for flow in flows)
     assert stats["decoder"]["pkts"] == in_flows + sum(stats["trafficd"]["skipped"].values()), "packets vanished"
     return Result(sorted(flows, key=lambda flow: flow["flow"]["start"]), records(text, "alert"), stats)

@@ -1,1 +1,27 @@
-"""Names the protocol of each TCP connection from its packets' sizes and timing."""
+"""Names the protocol of each TCP connection from its packets' sizes and timing. `docs/python.md` has examples."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from trafficd.classify.classifier import Classifier, Verdict
+    from trafficd.classify.model import Model
+    from trafficd.files import InputError
+    from trafficd.replay import Flow, Replay
+
+__all__ = ["Classifier", "Flow", "InputError", "Model", "Replay", "Verdict"]
+_HOMES = {
+    "Classifier": "classify.classifier",
+    "Verdict": "classify.classifier",
+    "Model": "classify.model",
+    "InputError": "files",
+    "Flow": "replay",
+    "Replay": "replay",
+}
+
+
+def __getattr__(name: str) -> object:
+    """Imported on first use, so that `trafficd --help` need not wait for numba."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'trafficd' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"trafficd.{_HOMES[name]}"), name)

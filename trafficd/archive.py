@@ -1,9 +1,10 @@
-"""Models and baselines on disk: a NumPy archive of plain arrays and a JSON header. Nothing in it is ever run."""
+"""Models, baselines and inventories on disk: a NumPy archive of plain arrays and a JSON header. None of it is run."""
 
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, TypeVar
@@ -42,13 +43,16 @@ def save(path: Path, kind: str, version: int, header: object, arrays: Mapping[st
     text = msgspec.json.encode({"format": f"trafficd {kind}", "version": version} | msgspec.to_builtins(header))
     with drafting(path) as draft:
         np.savez_compressed(draft.file, header=np.frombuffer(text, np.uint8), **arrays)
+        draft.file.flush()
+        with suppress(OSError):  # a pipe cannot be synced
+            os.fsync(draft.file.fileno())
 
 
 @contextmanager
 def opened(
     path: Path, kind: str, version: int, header: type[H], dtypes: Mapping[str, type]
 ) -> Iterator[tuple[H, dict[str, Array]]]:
-    """The header and arrays. A `ValueError` from the block's own checks is reported as damage too."""
+    """The header and arrays, of any version up to this. A `ValueError` from the block is reported as damage too."""
     with path.open("rb") as file:
         if file.read(2) != b"PK":
             raise InputError(path, f"not a trafficd {kind}")
@@ -62,7 +66,7 @@ def opened(
                 stamp = msgspec.json.decode(text, type=_Stamp)
                 if stamp.format != f"trafficd {kind}":
                     raise InputError(path, f"a {stamp.format[:40]}, not a {kind}")
-                if stamp.version != version:
+                if not 1 <= stamp.version <= version:
                     raise InputError(path, f"{kind} format {stamp.version} needs another release; this reads {version}")
                 arrays = {name: np.ascontiguousarray(stored[name]) for name in dtypes}
             for name, array in arrays.items():

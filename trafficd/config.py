@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import socket
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -25,7 +26,9 @@ AlertKind = Literal[
     "header-anomaly",
     "beacon",
     "wrong-port",
+    "service-changed",
 ]
+Feature = Literal["size", "gap", "head", "tail", "joint"]
 Name = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 Seconds = Annotated[int, Meta(ge=1, le=365 * 86400)]
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -59,14 +62,8 @@ class TrainingSettings(Section, frozen=True):
     unit: Literal["burst", "packet"] = "burst"
     length: Annotated[int, Meta(ge=2, le=MAX_LENGTH)] = 12
     packet_cap: Annotated[int, Meta(ge=2, le=MAX_PACKET_CAP)] = 48
-    features: Annotated[
-        tuple[Literal["size", "gap", "head", "tail", "joint"], ...], Meta(min_length=1, max_length=4)
-    ] = (
-        "size",
-        "gap",
-        "head",
-        "tail",
-    )
+    features: Annotated[tuple[Feature, ...], Meta(min_length=1, max_length=4)] = ("size", "gap", "head", "tail")
+    positions: dict[Feature, tuple[Annotated[int, Meta(ge=1, le=MAX_LENGTH)], ...]] = {}
     codewords: Annotated[int, Meta(ge=2, le=1024)] = 256
     exact_sizes: Annotated[int, Meta(ge=0, le=20_000)] = 6000
     smoothing: bool = True
@@ -115,6 +112,7 @@ class Config(Section, frozen=True):
     filter: Name | None = None
     model: Name | None = None
     baseline: Name | None = None
+    inventory: Name | None = None
     eve: Name | None = None
     fast: Name | None = None
     host: Annotated[str, Meta(max_length=255)] | None = None
@@ -128,8 +126,12 @@ class Config(Section, frozen=True):
     anomaly: AnomalySettings = field(default_factory=AnomalySettings)
     training: TrainingSettings = field(default_factory=TrainingSettings)
 
+    @property
+    def hostname(self) -> str:
+        return self.host or socket.gethostname()
 
-PATHS = ("model", "baseline", "eve", "fast")
+
+PATHS = ("model", "baseline", "inventory", "eve", "fast")
 
 
 def load(file: Path | None, **flags: object) -> Config:

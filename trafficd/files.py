@@ -58,6 +58,11 @@ def refuse_overwrite(outputs: Iterable[Path | None], inputs: Iterable[Path | Non
                     raise InputError(output, "that is a model or another archive; choose another name for the output")
 
 
+def first_existing(outputs: Iterable[Path | None]) -> Path | None:
+    """An output whose content would be replaced."""
+    return next((path for path in outputs if path and path.is_file() and path.stat().st_size), None)
+
+
 class Draft:
     """A file that takes its name only when published, so that a failure leaves the old one as it was."""
 
@@ -77,6 +82,13 @@ class Draft:
                 raise InputError(path, f"cannot write there: {error.strerror}") from error
             if path.exists():
                 self._scratch.chmod(stat.S_IMODE(path.stat().st_mode))
+
+    def step_aside(self) -> Path | None:
+        """An incomplete result must not replace a file. Returns the name that it takes instead, if any."""
+        if not (self._scratch and first_existing([self._target])):
+            return None
+        self._target = self._target.with_name(f"partial-{self._target.name}")
+        return self._target
 
     def publish(self) -> None:
         """Put the file in place. It stays open for more."""

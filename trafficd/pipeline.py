@@ -1,7 +1,5 @@
 """The one loop, shared by replay and live capture: frames in, records out."""
 
-import socket
-import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +8,10 @@ from trafficd.anomaly.alerts import Alert
 from trafficd.anomaly.watchman import Watchman
 from trafficd.capture.interfaces import Interfaces
 from trafficd.intake import Intake
-from trafficd.output.alerts import eve_fields, fast_line
-from trafficd.output.eve import Eve
-from trafficd.output.tally import Tally
+from trafficd.inventory.services import Inventory
+from trafficd.output.alerts import eve_fields
+from trafficd.output.eve import Eve, record
+from trafficd.output.tally import Tally, Totals
 from trafficd.records import Array, Judged, Skip, Source, spelled
 from trafficd.setup import Setup
 from trafficd.shard import Shard, deal, merged
@@ -24,27 +23,31 @@ Sink = Callable[[bytes | memoryview], object]
 @dataclass(frozen=True)
 class Outputs:
     eve: Sink | None = None
-    fast: Sink | None = None
-    alert: Callable[[Alert], object] | None = None
+    alert: Callable[[Alert], object] = lambda _: None
     decisions: Callable[[Array, Array], object] | None = None  # the rows and verdicts of open flows
 
 
 class Pipeline:
     """The intake feeds a shard for each worker. They all feed one watchman and one writer, on the caller's thread."""
 
-    def __init__(self, setup: Setup, interfaces: Interfaces, outputs: Outputs, live: bool = False) -> None:
+    def __init__(
+        self, setup: Setup, interfaces: Interfaces, outputs: Outputs, live: bool = False, known: Inventory | None = None
+    ) -> None:
         config = setup.config
         self.setup = setup  # may be replaced at any time; open flows and all counts stay
         self.packet_cap = setup.model.packet_cap
-        self._interfaces, self._outputs, self._live = interfaces, outputs, live
+        self._interfaces, self._outputs = interfaces, outputs
         self._intake = Intake(config.flows.key_by_tag)
         self._shards = [Shard(setup, live or bool(config.label_records)) for _ in range(config.workers)]
         self.watchman, self.tally = Watchman(config.anomaly, setup.baseline), Tally()
+        self.inventory = Inventory() if known is None else known
         self._use(setup)
 
     def _use(self, setup: Setup) -> None:
         self._in_use, config, classes = setup, setup.config, setup.model.classes
-        self._eve = Eve(classes, config.host or socket.gethostname(), self._interfaces)
+        self.inventory.use(classes)
+        self._host = config.hostname
+        self._eve = Eve(classes, self.inventory.names, self._host, self._interfaces)
         self.watchman.use(config.anomaly, setup.baseline, classes)
         self.tally.use(classes)
 
@@ -68,12 +71,13 @@ class Pipeline:
                     yield finished
 
     def _finish(self, rows: Array, verdicts: Array) -> None:
-        self._raise(self.watchman.on_flows(rows, verdicts))
+        self._raise(self.watchman.on_flows(rows, verdicts, self.inventory.learn(rows, verdicts)))
         self.tally.add(rows, verdicts)
         if self._outputs.eve:
             self._outputs.eve(self._eve.flows(rows, verdicts))
 
     def _announce(self, rows: Array, verdicts: Array) -> None:
+        self.inventory.consult(rows, verdicts)
         self._raise(self.watchman.on_flows(rows, verdicts))
         if self._outputs.eve and self._in_use.config.label_records is not False:
             self._outputs.eve(self._eve.flows(rows, verdicts, announcing=True))
@@ -85,16 +89,12 @@ class Pipeline:
         for alert in alerts:
             if outputs.eve:
                 fields = eve_fields(alert, self._interfaces.names[alert.interface])
-                outputs.eve(self._eve.record(alert.time, "alert", fields))
-            if outputs.fast:
-                outputs.fast(fast_line(alert))
-            if outputs.alert:
-                outputs.alert(alert)
+                outputs.eve(record(alert.time, "alert", fields, self._host))
+            outputs.alert(alert)
 
-    def write_stats(self, **more: object) -> None:
-        if self._outputs.eve:
-            now = time.time_ns() if self._live else self._intake.clock.time or time.time_ns()
-            self._outputs.eve(self._eve.record(now, "stats", {"stats": self.stats() | more}))
+    def totals(self) -> Totals:
+        others = {f"({name})": total for name, total in self.tally.transports.items() if name != "tcp"}
+        return Totals(self._intake.clock.time, self.stats(), self.tally.labels | others, dict(self.watchman.raised))
 
     def total(self, name: str) -> int:
         """One of the flow tables' counters, summed."""

@@ -183,9 +183,13 @@ PACKET = row(
 )
 
 # `used` counts data packets; `settled` means that one class was clearly ahead after them.
-# `rival` is the runner-up, which may be the class after the last: none of them.
-VERDICT = row(confidence="f4", best="i2", rival="i2", used="i2", symbols="i2", reason="u1", settled="?", pending="?")
+# `rival` is the runner-up, which may be the class after the last: none of them. `service` is the inventory's.
+VERDICT = row(
+    confidence="f4", best="i2", rival="i2", service="i2", used="i2", symbols="i2", reason="u1", settled="?", pending="?"
+)
 NO_CLASS = -1
+
+MOMENT = len(State) + 1  # values of `left` for each packet: timers run state by state, and then it is taken
 
 # Fields that are pairs are indexed by CLIENT and SERVER.
 FLOW = row(
@@ -231,7 +235,8 @@ FLOW = row(
     touched="i8",  # in whole seconds of the clock, like `reported`
     reported="i8",
     queued="i8",  # the serial number of the packet that put it at the end of its queue
-    left="i8",  # when it left the table. With `queued`, this orders the flows of several tables as one would
+    left="i8",  # the table. With `queued`, this orders the flows of several tables as one would
+    reported_before="?",
     older="i4",
     newer="i4",
 )
@@ -253,6 +258,16 @@ EVENT = row(
 )
 
 STEP = row(size="i4", gap="f4")  # a data packet: payload bytes, positive from the client, and seconds since the last
+
+
+def steps_of(sizes: Sequence[int], gaps: Sequence[float] | None = None) -> Array:
+    if gaps is not None and len(gaps) != len(sizes):
+        raise ValueError(f"it has {len(sizes)} sizes but {len(gaps)} gaps")
+    if 0 in sizes:
+        raise ValueError("a size is 0, but only packets with data belong")
+    steps = np.zeros(len(sizes), STEP)
+    steps["size"], steps["gap"] = sizes, 0 if gaps is None else gaps
+    return steps
 
 
 class Batch(NamedTuple):
@@ -304,7 +319,7 @@ class Sequences(NamedTuple):
 
     @staticmethod
     def of(flows: list[Array]) -> "Sequences":
-        steps = np.frombuffer(bytearray().join(flow.tobytes() for flow in flows), STEP)
+        steps = np.frombuffer(bytearray().join([flow.tobytes() for flow in flows]), STEP)
         return Sequences(steps, np.cumsum([0, *map(len, flows)]))
 
     @staticmethod

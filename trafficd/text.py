@@ -1,6 +1,7 @@
-"""Lines, tables and values from the text files that users bring."""
+"""Text to and from users: the lines, tables and values in their files, and those that they are shown."""
 
 import csv
+import functools
 import gzip
 import ipaddress
 import itertools
@@ -9,11 +10,34 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from trafficd.files import InputError
 
 MAX_LINE = 1 << 22
 HEADER_WITHIN = 30  # lines
+
+
+class Table(NamedTuple):
+    """For a terminal or a page. `columns` are separated by |, and those that start with > are set right."""
+
+    columns: str
+    rows: Sequence[Sequence[object]]
+
+    @property
+    def headings(self) -> list[tuple[str, bool]]:
+        return [(column.lstrip(">"), column.startswith(">")) for column in self.columns.split("|")]
+
+
+def shown(value: object) -> str:
+    """With control characters spelled out, so that users' text cannot forge a line or steer a terminal."""
+    text = f"{value:,}" if isinstance(value, int) else str(value)
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def counted(counts: Mapping[str, int]) -> str:
+    ranked = sorted(counts.items(), key=lambda item: -item[1])
+    return ", ".join(f"{count:,} {shown(name)}" for name, count in ranked if count)
 
 
 def lines(path: Path) -> Iterator[str]:
@@ -67,6 +91,7 @@ def _rows(
         raise InputError(path, f"line {skipped + rows.line_num}: {error}") from error
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def parse_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
     try:
         return ipaddress.ip_address(text.strip("[]"))

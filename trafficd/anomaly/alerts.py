@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv6Address
 from typing import Any, NamedTuple
 
+from trafficd.records import PROTOCOLS
+
 Address = IPv4Address | IPv6Address
 
 DENIAL, LEAK, SUSPECT = "Attempted Denial of Service", "Attempted Information Leak", "Potentially Bad Traffic"
@@ -29,6 +31,7 @@ SIGNATURES = {
     "header-anomaly": Signature(1900009, "Header anomaly", SUSPECT, 2),
     "beacon": Signature(1900010, "Connections at a steady period", "Misc activity", NOTICE),
     "wrong-port": Signature(1900011, "Protocol on another's well-known port", "Misc activity", NOTICE),
+    "service-changed": Signature(1900012, "Service changed its protocol", "Misc activity", NOTICE),
 }
 
 
@@ -48,3 +51,24 @@ class Alert:
     @property
     def signature(self) -> Signature:
         return SIGNATURES[self.kind]
+
+    @property
+    def transport(self) -> str:
+        return PROTOCOLS.get(self.proto, "IP").removeprefix("IPv6-")
+
+    @property
+    def origin(self) -> str:
+        others = self.details.get("sources", 1) - 1
+        return f"{self.src} and {others:,} more" if others > 0 else str(self.src)
+
+    @property
+    def evidence(self) -> str:
+        """In a few words."""
+        details, port = self.details, self.ports[1]
+        if self.kind == "beacon":
+            return f"port {port} every {details['period']} s"
+        if self.kind == "wrong-port":
+            return f"{details['label']} on port {port}"
+        if self.kind == "service-changed":
+            return f"port {port} was {details['before']}, is {details['after']}"
+        return f"{details['rate']:,.0f}/s, score {details['score']:.0f} < {details['threshold']:.0f}"

@@ -51,7 +51,7 @@ class Symbol(NamedTuple):
         return self._replace(pace=max(self.pace - 1, 0), variety=self.variety if self.pace > 1 else Variety.SAME)
 
     @functools.cache  # noqa: B019 - there are only so many
-    def __str__(self) -> str:  # type: ignore[override]
+    def __str__(self) -> str:
         return f"{('from', 'to')[self.role]}/{spelled(self.sign)}/{self.pace}/{spelled(self.variety)}"
 
 

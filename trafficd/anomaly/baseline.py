@@ -13,7 +13,7 @@ from trafficd.files import shipped
 from trafficd.hmm.ergodic import STATES, Ergodic, Runs
 from trafficd.records import Array
 
-KIND, VERSION = "baseline", 1
+KIND, VERSION, SHIPPED_BASELINE = "baseline", 1, shipped("profiles/baseline.npz")
 
 
 class Header(msgspec.Struct):
@@ -43,10 +43,7 @@ class Baseline:
     @staticmethod
     def load(path: Path | str | None = None) -> "Baseline":
         """The baseline in a file, or the one that comes with trafficd."""
-        with archive.opened(Path(path or shipped("profiles/baseline.npz")), KIND, VERSION, Header, _ARRAYS) as (
-            header,
-            arrays,
-        ):
+        with archive.opened(Path(path or SHIPPED_BASELINE), KIND, VERSION, Header, _ARRAYS) as (header, arrays):
             models, count = Ergodic(*(arrays[name] for name in Ergodic._fields)), len(PROTOCOLS)
             for name, shape in zip(Ergodic._fields, ((STATES,), (STATES, STATES), (SYMBOLS, STATES)), strict=True):
                 table = arrays[name]

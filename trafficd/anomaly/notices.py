@@ -1,4 +1,4 @@
-"""What is worth a look but is no attack on headers: beacons, and protocols on each other's ports."""
+"""What is worth a look but is no attack on headers: beacons, protocols on each other's ports, changed services."""
 
 from collections.abc import Iterator
 
@@ -59,6 +59,10 @@ def _alert(kind: str, time: int, ends: Row, details: dict[str, object], flow_id:
         details,
         flow_id,
     )
+
+
+def service_changed(flow: Row, before: str, after: str) -> Alert:
+    return _alert("service-changed", int(flow.end), flow, {"before": before, "after": after}, int(flow.id))
 
 
 class Beacons:

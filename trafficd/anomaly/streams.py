@@ -97,33 +97,35 @@ def _recall(pairs: Array, key: int, clock: int) -> bool:
 
 
 @inline
-def _first_way(streams: Streams, key: int) -> int:
-    return key >> 8 & len(streams.tags) - WAYS
+def fetch(streams: Streams, event: Row) -> None:
+    """Ask early for the rows that an event will touch."""
+    for role in range(2):
+        slot, _ = _place(streams, key_of(event, role), event.clock)
+        for byte in range(0, STREAM_BYTES, CACHE_LINE):
+            prefetch(streams.rows, slot * STREAM_BYTES + byte)
 
 
 @inline
-def fetch(streams: Streams, event: Row) -> None:
-    """Ask early for the rows that an event will touch, if its streams are there already."""
-    for role in range(2):
-        key = key_of(event, role)
-        for way in range(_first_way(streams, key), _first_way(streams, key) + WAYS):
-            for byte in range(0, STREAM_BYTES if streams.tags[way].key == key else 0, CACHE_LINE):
-                prefetch(streams.rows, way * STREAM_BYTES + byte)
+def _place(streams: Streams, key: int, clock: int) -> tuple[int, bool]:
+    """A stream's slot, and whether it is there. A new one takes the place of the least busy of a few."""
+    first = key >> 8 & len(streams.tags) - WAYS
+    slot, least = first, math.inf
+    for way in range(first, first + WAYS):
+        tag = streams.tags[way]
+        if tag.key == key and clock - tag.clock < FORGOTTEN:
+            return way, True
+        heat = tag.heat / (1 + max(clock - tag.clock, 0) / SECOND) if tag.key != key else -1.0
+        if heat < least:
+            slot, least = way, heat
+    return slot, False
 
 
 @inline
 def find(streams: Streams, event: Row, role: int) -> int:
-    """The slot of the event's stream. A new one takes the place of the least busy of a few."""
     key = key_of(event, role)
-    first = _first_way(streams, key)
-    slot, least = first, math.inf
-    for way in range(first, first + WAYS):
-        tag = streams.tags[way]
-        if tag.key == key and event.clock - tag.clock < FORGOTTEN:
-            return way
-        heat = tag.heat / (1 + max(event.clock - tag.clock, 0) / SECOND) if tag.key != key else -1.0
-        if heat < least:
-            slot, least = way, heat
+    slot, there = _place(streams, key, event.clock)
+    if there:
+        return slot
     tag, stream = streams.tags[slot], streams.rows[slot]
     tag.key, tag.clock, tag.heat, tag.strained = key, event.clock, 0.0, False
     streams.state[0].serial += 1

@@ -1,7 +1,7 @@
 """All that raises alerts, behind the settings that suppress them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from ipaddress import ip_network
 
 import numpy as np
@@ -10,7 +10,7 @@ from trafficd.anomaly.alerts import SIGNATURES, Alert
 from trafficd.anomaly.baseline import Baseline
 from trafficd.anomaly.detector import Detector
 from trafficd.anomaly.incidents import Incidents
-from trafficd.anomaly.notices import Beacons, WrongPorts
+from trafficd.anomaly.notices import Beacons, WrongPorts, service_changed
 from trafficd.config import AnomalySettings
 from trafficd.records import Array, Ending
 
@@ -36,9 +36,10 @@ class Watchman:
         alarms = self._incidents.alerts(self.detector.watch(events), events, self.detector.thresholds, self._naming)
         return [alert for alert in (*alarms, *self._beacons.alerts(events)) if self._admit(alert)]
 
-    def on_flows(self, rows: Array, verdicts: Array) -> Iterator[Alert]:
+    def on_flows(self, rows: Array, verdicts: Array, changes: Iterable[tuple[int, str, str]] = ()) -> Iterator[Alert]:
         """For flows that are decided or finished. Those that have raised a notice, now or before, are marked."""
-        for i, alert in self._wrong_ports.alerts(rows, verdicts) if self._enabled else ():
+        changed = ((i, service_changed(rows[i], before, after)) for i, before, after in changes)
+        for i, alert in (*self._wrong_ports.alerts(rows, verdicts), *changed) if self._enabled else ():
             if self._admit(alert):
                 self._alerted.add(int(rows["id"][i]))
                 yield alert

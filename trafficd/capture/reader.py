@@ -15,7 +15,7 @@ from trafficd.capture import pcap, pcapng
 from trafficd.capture.gunzip import Gunzip
 from trafficd.capture.interfaces import Interfaces
 from trafficd.capture.pcap import FormatError, Unsupported
-from trafficd.files import CAPTURE_MAGICS, CAPTURE_NAME, STANDARD_STREAM, InputError
+from trafficd.files import CAPTURE_MAGICS, CAPTURE_NAME, STANDARD_STREAM, InputError, describe
 from trafficd.records import FRAME, SECOND, Array, Batch, Horizon
 
 log = logging.getLogger(__name__)
@@ -35,15 +35,14 @@ class CutShort(Exception):
 class Reader:
     """Reads captures. Of one that is damaged part of the way through, the packets before the damage are used.
 
-    Such a partial result must not replace a whole one, so it is an error instead if any of `outputs` exists.
+    Such a partial result must not replace a whole one, so it is an error instead if an output is `precious`.
     """
 
-    outputs: Sequence[Path | None] = ()
+    precious: Path | None = None
     progress: Callable[[int], None] = lambda _: None  # hears of each stretch of bytes read
     interfaces: Interfaces = field(default_factory=Interfaces)
-
-    def __post_init__(self) -> None:
-        self._precious = [path for path in self.outputs if path and path.is_file() and path.stat().st_size]
+    warn: Callable[[str], object] = lambda text: log.warning("%s", text)
+    fail: Callable[[str], object] | None = None  # if given, it hears of a bad file and the others are still read
 
     def stream(self, paths: Sequence[Path]) -> Iterator[Batch | Horizon]:
         """Files as the one stream that they were: rotated ones in turn, and those that overlap in time merged."""
@@ -63,6 +62,14 @@ class Reader:
             yield Horizon(min([following, *reached.values()]))
 
     def read(self, path: Path) -> Iterator[Batch]:
+        try:
+            yield from self._read(path)
+        except (InputError, OSError) as error:
+            if not self.fail:
+                raise
+            self.fail(describe(error))
+
+    def _read(self, path: Path) -> Iterator[Batch]:
         packets = position = 0
         try:
             with ExitStack() as stack:
@@ -74,15 +81,15 @@ class Reader:
                         self.progress(file.tell() - position)
                         position = file.tell()
         except CutShort:
-            log.warning("%s: cut short in its last packet; the %d whole ones were used", path, packets)
+            self.warn(f"{path}: cut short in its last packet; the {packets} whole ones were used")
         except FormatError as error:
             cause = str(error)
             if not packets or isinstance(error, Unsupported):
                 raise InputError(path, cause) from error
-            if self._precious:
-                remedy = f"remove {self._precious[0]} to replace it with a partial result"
+            if self.precious:
+                remedy = f"remove {self.precious} to replace it with a partial result"
                 raise InputError(path, f"{cause} after packet {packets}; {remedy}") from error
-            log.warning("%s: %s; only the %d packets before that were used", path, cause, packets)
+            self.warn(f"{path}: {cause}; only the {packets} packets before that were used")
 
 
 def _open(path: Path, stack: ExitStack) -> tuple[io.BufferedReader, io.BufferedIOBase]:
@@ -161,7 +168,7 @@ def start_time(path: Path) -> int:
     """When a capture begins, unless its first packet is a stray from long before."""
     if not path.is_file():  # a pipe can be read only once
         return 0
-    with suppress(CutShort, FormatError), ExitStack() as stack:  # the real reading reports these
+    with suppress(CutShort, FormatError, OSError), ExitStack() as stack:  # the real reading reports these
         for batch in _batches(_open(path, stack)[1], Interfaces(), 1 << 14):
             first, usual = int(batch.frames[0].time), _median(batch.frames["time"][:3])
             return first if 0 <= usual - first < DAY else usual

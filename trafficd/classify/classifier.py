@@ -1,5 +1,6 @@
 """A flow's verdict. It depends on the sequence alone, so live capture, replay and evaluation all agree."""
 
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from trafficd.classify.model import Model
 from trafficd.config import ClassifierSettings
 from trafficd.hmm.bank import Bank
 from trafficd.hmm.search import Cascade, Search, clearly_ahead, conclude, extend, rank
+from trafficd.hmm.symbols import STREAMS
 from trafficd.jit import inline, kernel, wide
 from trafficd.records import (
     NO_CLASS,
@@ -21,6 +23,8 @@ from trafficd.records import (
     Reason,
     Row,
     Sequences,
+    spelled,
+    steps_of,
     witnessed,
 )
 
@@ -40,6 +44,25 @@ class Judge(NamedTuple):
     search: Search
     unit: Array
     evidence: Array
+
+
+class Verdict(NamedTuple):
+    """As under `trafficd` in a flow record."""
+
+    label: str
+    best: str | None
+    confidence: float | None
+    reason: str | None
+
+
+def spell(verdicts: Array, classes: list[str]) -> list[Verdict]:
+    reasons = [spelled(reason) if reason else None for reason in Reason]
+    return [
+        Verdict(UNKNOWN, None, None, reasons[reason])
+        if best == NO_CLASS
+        else Verdict(UNKNOWN if reason else classes[best], classes[best], confidence, reasons[reason])
+        for best, confidence, reason in verdicts[["best", "confidence", "reason"]].tolist()
+    ]
 
 
 class Classifier:
@@ -77,9 +100,14 @@ class Classifier:
         verdicts["reason"] = np.where(missed, missed, verdicts["reason"])
         return verdicts
 
-    def names(self, verdicts: Array) -> Array:
-        """The label of each verdict, as text."""
-        return np.array([*self.model.classes, UNKNOWN])[np.where(verdicts["reason"], NO_CLASS, verdicts["best"])]
+    def predict(
+        self, sizes: Iterable[Sequence[int]] | Sequences, gaps: Iterable[Sequence[float]] | None = None
+    ) -> list[Verdict]:
+        """A verdict on each flow, given its sizes and perhaps its gaps as in a flow file."""
+        if not isinstance(sizes, Sequences):
+            flows = zip(sizes, strict=True) if gaps is None else zip(sizes, gaps, strict=True)
+            sizes = Sequences.of([steps_of(*flow) for flow in flows])
+        return spell(self.classify(sizes), self.model.classes)
 
 
 @kernel
@@ -108,6 +136,8 @@ def _decide(judge: Judge, steps: Array, phase: int, verdict: Row) -> None:
             continue
         measure(steps[begin:end], unit)
         quantize(judge.codebook, unit, search.codes[n])
+        for stream in range(STREAMS):
+            search.codes[n, stream] *= judge.codebook.heeded[n, stream]
         search.sides[n] = unit.side
         answered |= unit.side != search.sides[0]
         extend(bank, search, n, judge.cascade.drop)

@@ -36,12 +36,18 @@ class Codebook(NamedTuple):
     features: Array  # by stream
     exact: Array  # [stream, side, size]
     nearest: Array  # [stream, side, gap cell, size cell]
+    heeded: Array  # [position, stream]; elsewhere the codeword is the silent one
+
+    def quantize(self, units: Array) -> Array:
+        codes = np.zeros((len(units), STREAMS), np.int32)
+        _encode_all(self, units, codes)
+        return codes
 
     def encode(self, sequences: Sequences, length: int) -> Symbols:
         units, bounds = measure_all(sequences, self.bursts, length)
-        codes = np.zeros((len(units), STREAMS), np.int32)
-        _encode_all(self, units, codes)
-        return Symbols(units["side"].astype(np.int8), codes, bounds)
+        symbols = Symbols(units["side"].astype(np.int8), self.quantize(units), bounds)
+        symbols.codes[~self.heeded[symbols.positions]] = SILENT
+        return symbols
 
 
 def measure_all(sequences: Sequences, bursts: bool, length: int) -> tuple[Array, Array]:
@@ -97,6 +103,12 @@ def _measure_all(sequences: Sequences, bursts: bool, length: int, units: Array, 
                 measure(steps[begin:end], units[count])
                 count, begin = count + 1, end
         bounds[i + 1] = count
+
+
+@kernel
+def size_cells(sizes: Array, cells: Array) -> None:
+    for i in range(len(sizes)):
+        cells[i] = size_cell(sizes[i])
 
 
 @kernel

@@ -18,7 +18,7 @@ from trafficd.hmm.search import Cascade
 from trafficd.hmm.symbols import STREAMS
 from trafficd.records import Array
 
-KIND, VERSION = "model", 1
+KIND, VERSION, SHIPPED_MODEL = "model", 2, shipped("profiles/default.npz")
 MAX_CLASSES, MAX_NAME = 1000, 200
 
 Nats = Annotated[float, Meta(ge=0, le=1000)]
@@ -32,6 +32,7 @@ class Header(msgspec.Struct):
     min_confidence: Share
     cascade: tuple[Nats, Nats, Nats, Count]
     training: dict[str, Any]
+    unheeded: list[tuple[int, int]] = []  # positions and streams; version 1 had none
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,9 @@ class Model:
     training: dict[str, Any]  # how it came about
 
     def save(self, path: Path) -> None:
+        rules, unheeded = (self.packet_cap, self.min_confidence, self.cascade), np.argwhere(~self.codebook.heeded)
         header = Header(
-            self.classes, self.codebook.bursts, self.packet_cap, self.min_confidence, self.cascade, self.training
+            self.classes, self.codebook.bursts, *rules, self.training, [(t, s) for t, s in unheeded.tolist()]
         )
         parts = self.codebook._asdict() | self.bank._asdict() | {"coefficients": self.coefficients}
         archive.save(path, KIND, VERSION, header, {name: parts[name] for name in _ARRAYS})
@@ -55,12 +57,16 @@ class Model:
     @staticmethod
     def load(path: Path | str | None = None) -> "Model":
         """The model in a file, or the one that comes with trafficd."""
-        path = Path(path or shipped("profiles/default.npz"))
+        path = Path(path or SHIPPED_MODEL)
         with archive.opened(path, KIND, VERSION, Header, _ARRAYS) as (header, arrays):
             _check(len(header.classes), **arrays)
             if header.cascade[1] < 1:
                 raise ValueError("its cascade would drop every profile")
-        codebook = Codebook(header.bursts, arrays["features"], arrays["exact"], arrays["nearest"])
+            heeded = np.ones((arrays["emissions"].shape[2], STREAMS), bool)
+            for position, stream in header.unheeded:
+                archive.require(0 <= position < len(heeded) and 0 <= stream < STREAMS, "unheeded")
+                heeded[position, stream] = False
+        codebook = Codebook(header.bursts, arrays["features"], arrays["exact"], arrays["nearest"], heeded)
         bank = Bank.pack(*(arrays[name] for name in ("first", "lengths", "priors", "stops", "moves", "emissions")))
         cascade, coefficients = Cascade(*header.cascade), arrays["coefficients"]
         return Model(

@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from trafficd.files import InputError, describe
+from trafficd.text import shown
 
 FILE = click.Path(path_type=Path, allow_dash=True, readable=False)
 
@@ -25,6 +26,8 @@ fast = click.option("--fast", type=FILE, metavar="PATH|-", help="Write alerts he
 baseline = click.option("--baseline", type=FILE, metavar="FILE", help="A site's own, instead of the shipped one.")
 bpf = click.option("--filter", metavar="BPF", help="Take only the packets that match, as in tcpdump.")
 workers = click.option("--workers", type=click.IntRange(1, 64), metavar="N", help="Share the flows among N cores.")
+scheduler = click.option("--scheduler", metavar="ADDRESS", help="Spread the work over this Dask cluster.")
+report = click.option("--report", type=FILE, metavar="FILE.html", help="Write a self-contained page here.")
 interfaces = click.option("-i", "--interface", "interfaces", multiple=True, metavar="IFACE", help="May be repeated.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
 
@@ -54,10 +57,13 @@ def trafficd() -> None:
 @fast
 @bpf
 @workers
+@report
+@scheduler
 def replay(**options: Any) -> None:
     """Label the flows in captures, and raise alerts.
 
     Files and folders are read as one sensor's stream, in time order; - reads a pipe.
+    With --scheduler, each folder is another sensor's stream.
     """
     from trafficd.cli.replay import replay
 
@@ -147,6 +153,7 @@ def compare(**options: Any) -> None:
 @trafficd.command(epilog=example("trafficd explain day.pcap --flow 1234567890123"))
 @click.argument("capture", type=FILE)
 @click.option("--flow", type=int, metavar="ID", help="A flow_id from replay's records. Default: the first connection.")
+@report
 @config
 @model
 def explain(**options: Any) -> None:
@@ -171,6 +178,7 @@ def label(**options: Any) -> None:
 @labels
 @output("the flows: .jsonl or .jsonl.gz")
 @config
+@scheduler
 def export(**options: Any) -> None:
     """Write connections' sizes and gaps as a flow file.
 
@@ -208,6 +216,7 @@ def train(**options: Any) -> None:
 @model
 @click.option("--folds", type=click.IntRange(2, 100), metavar="K", help="Cross-validate, keeping each capture whole.")
 @as_json
+@report
 @config
 def evaluate(**options: Any) -> None:
     """Score a model, or cross-validate, on labelled flows."""
@@ -218,15 +227,10 @@ def evaluate(**options: Any) -> None:
     evaluate(**options)
 
 
-def printable(text: object) -> str:
-    """Users' text with its control characters spelled out, so that it cannot forge a line or steer a terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
-
-
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         level = "warning: " if record.levelno == logging.WARNING else ""
-        print(f"trafficd: {level}{printable(record.getMessage())}", file=sys.stderr, flush=True)
+        print(f"trafficd: {level}{shown(record.getMessage())}", file=sys.stderr, flush=True)
 
 
 def main() -> None:

@@ -16,9 +16,9 @@ from trafficd.anomaly.baseline import Baseline
 from trafficd.capture import bpf, reader
 from trafficd.cli import terminal
 from trafficd.compare import logs, matching, timing
-from trafficd.files import InputError, refuse_overwrite, require_writable
-from trafficd.pipeline import Outputs, Pipeline
-from trafficd.setup import Setup
+from trafficd.files import InputError, first_existing, refuse_overwrite, require_writable
+from trafficd.replay import Replay
+from trafficd.text import Table, counted
 from trafficd.training import normal
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ def learn_baseline(
     known, sample = Baseline.load(chosen.baseline), normal.Sample()
     accepted = normal.read_accepted(accept) if accept else None
     with terminal.progress("Listening", terminal.size_of(files)) as advance:
-        source = bpf.filtered(reader.Reader([output], advance).stream(files), chosen.filter)
+        source = bpf.filtered(reader.Reader(first_existing([output]), advance).stream(files), chosen.filter)
         alarms = normal.listen(sample, source, chosen, known, accepted)
     if not (accepted or any(runs.mass for runs in sample.runs())):
         raise InputError(captures[0], "there is no traffic to learn from")
@@ -55,7 +55,7 @@ def learn_baseline(
         learnt = normal.learn(sample.runs(), anomaly)
     learnt.save(output)
     if alarms and not accepted:
-        kinds = terminal.counted(Counter(alarm.kind for alarm in alarms))
+        kinds = counted(Counter(alarm.kind for alarm in alarms))
         log.warning("these alarms in the captures were learnt as normal: %s; to learn only some, use --accept", kinds)
     log.info("%s: thresholds %.0f for TCP, %.0f for UDP and %.0f for ICMP", output, *learnt.thresholds)
 
@@ -77,9 +77,9 @@ def compare(
     entries, attacks = list(logs.read(theirs)), matching.read_truth(truth) if truth else None
     timeline, alerts = timing.Timeline(entries), list[Alert]()
     with terminal.progress("Replaying", terminal.size_of(files)) as advance:
-        source = reader.Reader(progress=advance)
-        pipeline = Pipeline(Setup.load(chosen), source.interfaces, Outputs(alert=alerts.append))
-        for flows in pipeline.flows(bpf.filtered(source.stream(files), chosen.filter)):
+        for flows in Replay(
+            *files, config=chosen, on_alert=alerts.append, reader=reader.Reader(progress=advance)
+        ).batches():
             timeline.add(flows.rows)
     for alert in alerts:  # an attack's packets may belong to no flow
         timeline.include(alert.time, max(alert.time, alert.until))
@@ -116,7 +116,7 @@ def _show(result: dict[str, Any]) -> None:
             (entry["timestamp"][:19].replace("T", " "), entry["seen_by"].replace("_", " "), *ends, theirs or "-")
         )
     if rows:
-        out.print(terminal.table("Time (UTC)|Seen by|Source|Destination|Ours|Theirs", rows), "")
+        out.print(terminal.drawn(Table("Time (UTC)|Seen by|Source|Destination|Ours|Theirs", rows)), "")
     more = " --json lists them all." if len(result["incidents"]) > INCIDENTS_SHOWN else ""
     out.print("Incidents: " + ", ".join(f"{result[side]:,} {side.replace('_', ' ')}" for side in SIDES) + f".{more}")
     if result["timezone"] != "local":
@@ -130,5 +130,5 @@ def _show(result: dict[str, Any]) -> None:
             (name, *(cell for r in pair for cell in (f"{r['detected']}/{r['attacks']}", terminal.figure(r["delay"]))))
             for name, pair in records
         ]
-        out.print("", terminal.table("Attack|>Ours|>Delay (s)|>Theirs|>Delay (s)", scores), sep="\n")
+        out.print("", terminal.drawn(Table("Attack|>Ours|>Delay (s)|>Theirs|>Delay (s)", scores)), sep="\n")
         out.print(f"\nFalse alarms: {sides[0]['false_alarms']} ours, {sides[1]['false_alarms']} theirs.")

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,8 +17,17 @@ from trafficd.capture import reader
 from trafficd.classify.model import Model
 from trafficd.cli import terminal
 from trafficd.cli.terminal import figure
-from trafficd.files import InputError, refuse_overwrite, require_writable
+from trafficd.files import (
+    STANDARD_STREAM,
+    Draft,
+    InputError,
+    drafting,
+    first_existing,
+    refuse_overwrite,
+    require_writable,
+)
 from trafficd.records import OTHER
+from trafficd.text import Table, counted
 from trafficd.training import evaluation, flowfile, sources, trainer
 from trafficd.training.examples import Example
 from trafficd.training.labels import Labels
@@ -33,7 +43,7 @@ def label(captures: Sequence[Path], output: Path) -> None:
     tshark.require_tshark()
     files = reader.find(captures)
     refuse_overwrite([output], files)
-    source = reader.Reader([output])
+    source = reader.Reader(first_existing([output]))
     for file in files:  # our reader names a bad file's fault better than tshark does
         if not file.is_file() and (file.exists() or str(file) == "-"):
             raise InputError(file, "labels name their capture, so it must be a file")
@@ -41,7 +51,7 @@ def label(captures: Sequence[Path], output: Path) -> None:
             pass
     with terminal.progress("Dissecting", len(files)) as advance:
         labels = tshark.write_labels(output, files, advance)
-    log.info("%s: %d connections: %s", output, len(labels), terminal.counted(Counter(labels)) or "none recognised")
+    log.info("%s: %d connections: %s", output, len(labels), counted(Counter(labels)) or "none recognised")
 
 
 @contextmanager
@@ -52,16 +62,50 @@ def _reading(
     refuse_overwrite([output], [*files, labels], archives=True)
     known = Labels(labels) if labels else None
     with terminal.progress("Reading", terminal.size_of(files)) as advance:
-        connections = sources.Connections(packet_cap, config.flows, reader.Reader([output], advance))
+        connections = sources.Connections(packet_cap, config.flows, reader.Reader(first_existing([output]), advance))
         yield sources.read_examples(files, known, connections)
 
 
-def export(captures: Sequence[Path], labels: Path | None, output: Path, config: Path | None) -> None:
-    chosen = settings.load(config)
+def export(
+    captures: Sequence[Path], labels: Path | None, output: Path, config: Path | None, scheduler: str | None
+) -> None:
+    chosen, faults = settings.load(config), 0
     refuse_overwrite([output], [config])
-    with _reading(captures, labels, chosen, chosen.training.packet_cap, output) as examples:
-        count = flowfile.write(output, examples)
+    with drafting(output) as draft:
+        if scheduler:
+            count, faults = _export_on_cluster(scheduler, captures, labels, chosen, output, draft)
+            terminal.explain_faults(faults, [draft])
+        else:
+            with _reading(captures, labels, chosen, chosen.training.packet_cap, output) as examples:
+                count = flowfile.write(draft.file, output, map(flowfile.encode, flowfile.in_batches(examples)))
+    if faults:
+        sys.exit(1)
     log.info("%s: %d flows", output, count)
+
+
+def _export_on_cluster(
+    address: str, captures: Sequence[Path], labels: Path | None, config: settings.Config, output: Path, draft: Draft
+) -> tuple[int, int]:
+    """How many flows were written, and how many files could not be read."""
+    from trafficd.cluster import connect
+
+    files = sources.find_inputs(captures, labels)
+    refuse_overwrite([output], [*files, labels])
+    known, matched = Labels(labels.absolute()) if labels else None, list[int]()
+    with (
+        terminal.progress("Reading", terminal.size_of(files)) as advance,
+        connect(address, files, first_existing([output]), advance) as cluster,
+    ):
+
+        def encoded() -> Iterator[bytes]:
+            for parcel in cluster.export(files, known, config):
+                matched.append(parcel.result or 0)
+                yield from parcel.records()
+
+        count = flowfile.write(draft.file, output, encoded())
+    if known:
+        sources.require_match(known, files, sum(matched))
+    return count, cluster.faults
 
 
 def train(inputs: Sequence[Path], labels: Path | None, output: Path, config: Path | None) -> None:
@@ -88,11 +132,16 @@ def evaluate(
     model: Path | None,
     folds: int | None,
     as_json: bool,
+    report: Path | None,
     config: Path | None,
 ) -> None:
     chosen = settings.load(config, model=model)
+    refuse_overwrite([report], [config, model])
+    if report:
+        require_writable(report)
     trained = None if folds else Model.load(chosen.model)
-    with _reading(inputs, labels, chosen, trained.packet_cap if trained else chosen.training.packet_cap) as read:
+    cap = trained.packet_cap if trained else chosen.training.packet_cap
+    with _reading(inputs, labels, chosen, cap, report) as read:
         examples = sources.labelled(read, inputs[0])
     if trained:
         spelling = {name.casefold(): name for name in trained.classes}
@@ -109,20 +158,27 @@ def evaluate(
         with terminal.progress("Cross-validating", 1) as advance:
             answers = evaluation.cross_validate(examples, folds or 0, chosen, advance)
     scores = evaluation.score(examples, answers)
+    tables = _tables(scores)
+    if report:
+        from trafficd.report.evaluation import page
+
+        how = f"{folds} folds" if folds else Path(chosen.model).name if chosen.model else "the shipped model"
+        with drafting(report) as draft:
+            draft.file.write(page(f"{inputs[0].name}, by {how}", examples.labels, answers, *tables))
     if as_json:
         print(json.dumps(scores, indent=2))
     else:
-        _show(scores)
+        out = terminal.console(stderr=report == STANDARD_STREAM)
+        for table in tables:
+            if table.rows:
+                out.print(terminal.drawn(table), "", sep="\n")
 
 
-def _show(scores: dict[str, Any]) -> None:
-    out, columns = terminal.console(), ("precision", "recall", "f1", "group_recall")
+def _tables(scores: dict[str, Any]) -> tuple[Table, Table, Table]:
+    columns = ("precision", "recall", "f1", "group_recall")
     rows = [
         (name, c["flows"], c["groups"], *(figure(c[key]) for key in columns)) for name, c in scores["classes"].items()
     ]
-    out.print(terminal.table("Class|>Flows|>Groups|>Precision|>Recall|>F1|>Recall by group", rows), "")
-    if confusions := scores["confusions"][:CONFUSIONS_SHOWN]:
-        out.print(terminal.table("Confused|With|>Flows", (list(entry.values()) for entry in confusions)), "")
     figures = {
         "Accuracy": "accuracy",
         "Macro F1": "macro_f1",
@@ -131,8 +187,8 @@ def _show(scores: dict[str, Any]) -> None:
         "Rejection of `other`, by group": "rejection",
         "Right among labels with confidence 0.9 or more": "confident_precision",
     }
-    out.print(
-        terminal.table(
-            f"Over {scores['flows']:,} flows|>", ((name, figure(scores[key])) for name, key in figures.items())
-        )
+    return (
+        Table("Class|>Flows|>Groups|>Precision|>Recall|>F1|>Recall by group", rows),
+        Table("Confused|With|>Flows", [list(entry.values()) for entry in scores["confusions"][:CONFUSIONS_SHOWN]]),
+        Table(f"Over {scores['flows']:,} flows|>", [(name, figure(scores[key])) for name, key in figures.items()]),
     )

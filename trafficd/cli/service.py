@@ -9,9 +9,9 @@ from pathlib import Path
 import click
 
 from trafficd import config as settings
-from trafficd.cli import printable
 from trafficd.daemon import systemd
 from trafficd.files import InputError
+from trafficd.text import shown
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def check(config: Path | None, **flags: object) -> None:
         ),
         ("baseline", setup.config.baseline, f"learnt {setup.baseline.training.get('date')}"),
     ):
-        print(printable(f"{kind}: {path or 'as shipped'}: {facts}"))
+        print(shown(f"{kind}: {path or 'as shipped'}: {facts}"))
 
 
 def _require(interfaces: tuple[str, ...]) -> None:

@@ -1,15 +1,19 @@
 """Tables and progress bars."""
 
+import logging
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import rich.table
 from rich import box
 from rich.console import Console
-from rich.table import Table
 
-from trafficd.cli import printable
+from trafficd.files import Draft
+from trafficd.text import Table, shown
+
+log = logging.getLogger(__name__)
 
 WIDE = 200  # for a pipe or a file, where nothing should wrap
 
@@ -19,24 +23,17 @@ def console(stderr: bool = False) -> Console:
     return Console(file=stream, markup=False, emoji=False, highlight=False, width=None if stream.isatty() else WIDE)
 
 
-def table(columns: str, rows: Iterable[Sequence[object]]) -> Table:
-    """`columns` are separated by |, and those that start with > are set right."""
-    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for column in columns.split("|"):
-        made.add_column(column.lstrip(">"), justify="right" if column.startswith(">") else "left", overflow="fold")
-    for row in rows:
-        made.add_row(*(f"{cell:,}" if isinstance(cell, int) else printable(cell) for cell in row))
+def drawn(table: Table) -> rich.table.Table:
+    made = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name, right in table.headings:
+        made.add_column(name, justify="right" if right else "left", overflow="fold")
+    for row in table.rows:
+        made.add_row(*map(shown, row))
     return made
 
 
 def figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
-
-
-def counted(counts: dict[str, int]) -> str:
-    return ", ".join(
-        f"{count:,} {printable(name)}" for name, count in sorted(counts.items(), key=lambda item: -item[1]) if count
-    )
 
 
 @contextmanager
@@ -50,6 +47,15 @@ def progress(task: str, total: float | None) -> Iterator[Callable[[float], None]
     with Progress(console=console(stderr=True), transient=True, redirect_stdout=False) as bar:
         number = bar.add_task(task, total=total)
         yield lambda done: bar.advance(number, done)
+
+
+def explain_faults(faults: int, drafts: Iterable[Draft | None]) -> None:
+    """After a cluster has passed over bad files, which were named as they came."""
+    if faults:
+        log.error("%d of the inputs could not be read; the result is that of the rest", faults)
+        for draft in drafts:
+            if draft and (name := draft.step_aside()):
+                log.error("it is in %s, since a partial result replaces no file", name)
 
 
 def size_of(files: Iterable[Path]) -> int | None:

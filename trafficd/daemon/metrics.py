@@ -99,6 +99,7 @@ class Metrics:
             "flow_bytes", "Bytes of reported TCP flows.", {name: total[2] for name, total in labels.items()}, "label"
         )
         yield _counter("unknown_flows", "Finished TCP flows with no label.", stats["trafficd"]["unknown"], "reason")
+        yield _gauge("services", "Services in the inventory.", len(pipeline.inventory))
         yield self._confidence.family("confidence", "Confidence in the best class of each decided connection.")
         yield self._delay.family("decision_seconds", "Time from a connection's first packet to its decision.")
         yield _counter("alerts", "Alerts raised.", watchman.raised, "kind")

@@ -18,9 +18,11 @@ from trafficd.capture.interfaces import Interfaces
 from trafficd.capture.layers import RAW_IP
 from trafficd.capture.live import Tap
 from trafficd.config import Config, FlowSettings
-from trafficd.daemon import systemd
+from trafficd.daemon import state, systemd
 from trafficd.daemon.metrics import Metrics
 from trafficd.files import STANDARD_STREAM, InputError, describe, refuse_overwrite
+from trafficd.output.alerts import fast_line
+from trafficd.output.eve import record
 from trafficd.output.log import Log
 from trafficd.pipeline import Outputs, Pipeline
 from trafficd.records import FRAME, SECOND, Batch, Horizon
@@ -28,9 +30,11 @@ from trafficd.setup import Setup
 
 log = logging.getLogger(__name__)
 
+SAVE_EVERY = 300.0  # seconds
 GRACE = 4.0  # seconds in which a stalled reader may take the last records
 FIXED = (
     "interfaces",
+    "inventory",
     "workers",
     "metrics",
     "capture.promiscuous",
@@ -46,19 +50,20 @@ class Sensor:
         """`configure` reads the settings, now and at each reload."""
         self._configure, self._stopping, self._hung_up = configure, False, False
         self._loading: Future[Setup] | None = None
-        self._loader = ThreadPoolExecutor(1)
+        self._files = ThreadPoolExecutor(1)  # reads and writes them, while capture goes on
         signal.signal(signal.SIGHUP, self._on_signal)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: os._exit(0))  # there is nothing to save yet, and compiling is slow
 
         config, interfaces = configure(), Interfaces()
         Tap(config, interfaces).close()  # fail before compiling, and capture only after
-        setup = check(config)
+        setup, known = check(config), state.restore(config)
         self._logs = {name: Log(path) for name, path in log_paths(config).items()}
         self._metrics, self._started_with = Metrics(), config
         compile_all(setup)
-        outputs = Outputs(self._logs["eve"].write, self._logs["fast"].write, decisions=self._metrics.decided)
-        self._pipeline = Pipeline(setup, interfaces, outputs, live=True)
+        eve, fast = self._logs["eve"], self._logs["fast"]
+        outputs = Outputs(eve.write, lambda alert: fast.write(fast_line(alert)), self._metrics.decided)
+        self._pipeline = Pipeline(setup, interfaces, outputs, live=True, known=known)
         self._tap = Tap(config, interfaces)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
@@ -79,6 +84,7 @@ class Sensor:
         systemd.notify("READY=1")
         self._pipeline.run(self._source())
         self._write_stats()
+        self._save().result()
         for output in self._logs.values():
             output.flush()
         dropped = sum(output.dropped for output in self._logs.values())
@@ -91,7 +97,7 @@ class Sensor:
             )
 
     def _source(self) -> Iterator[Batch | Horizon]:
-        petted = reported = self._began
+        petted = reported = saved = self._began
         while not (self._stopping or any(output.abandoned for output in self._logs.values())):
             yield from self._tap.turn()
             self._reload()
@@ -103,17 +109,24 @@ class Sensor:
             if now - reported >= self._pipeline.setup.config.stats_interval:
                 reported = now
                 self._write_stats()
+            if now - saved >= SAVE_EVERY:
+                saved = now
+                self._save()
         systemd.notify("STOPPING=1")
         for output in self._logs.values():
             output.be_patient(time.monotonic() + GRACE)
         yield from self._tap.last_turn()
 
+    def _save(self) -> Future[None]:
+        return self._files.submit(state.store, self._pipeline.inventory, state.inventory_path(self._started_with))
+
     def _write_stats(self) -> None:
-        self._pipeline.write_stats(
-            uptime=int(time.monotonic() - self._began),
-            capture={"kernel_packets": self._tap.packets.total(), "kernel_drops": self._tap.drops.total()},
-            output={"dropped_records": sum(output.dropped for output in self._logs.values())},
-        )
+        stats = self._pipeline.stats() | {
+            "uptime": int(time.monotonic() - self._began),
+            "capture": {"kernel_packets": self._tap.packets.total(), "kernel_drops": self._tap.drops.total()},
+            "output": {"dropped_records": sum(output.dropped for output in self._logs.values())},
+        }
+        self._logs["eve"].write(record(time.time_ns(), "stats", {"stats": stats}, self._pipeline.setup.config.hostname))
 
     def _reload(self) -> None:
         """Logs reopen at once. The files are read on another thread, while capture goes on."""
@@ -122,7 +135,7 @@ class Sensor:
             systemd.notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
             for output in self._logs.values():
                 output.reopen(output.path)
-            self._loading = self._loader.submit(lambda: check(self._configure()))
+            self._loading = self._files.submit(lambda: check(self._configure()))
         if self._loading and self._loading.done():
             loaded, self._loading = self._loading, None
             try:
@@ -163,7 +176,7 @@ def check(config: Config) -> Setup:
     if config.filter:
         bpf.compile_filter(config.filter)
     paths = [path for path in log_paths(config).values() if path and path != STANDARD_STREAM]
-    refuse_overwrite(paths, [settings.path(config.model), settings.path(config.baseline)])
+    refuse_overwrite(paths, map(settings.path, (config.model, config.baseline, config.inventory)))
     for path in paths:
         if path.is_dir() or not path.absolute().parent.is_dir():
             raise InputError(

@@ -18,6 +18,7 @@ from trafficd.records import (
     CLIENT,
     EVENT,
     FLOW,
+    MOMENT,
     SECOND,
     SERVER,
     STEP,
@@ -36,7 +37,6 @@ from trafficd.records import (
 )
 
 AHEAD, FLOW_BYTES, SEGMENT_BYTES = 4, FLOW.itemsize, SEGMENT.itemsize
-STATES = len(State)
 OUTBOX = 1 << 13
 MOST_PER_PACKET = 6  # records or events that one packet can cause
 DELAY_LINE = 1 << 18
@@ -355,7 +355,7 @@ def _report_so_far(table: Table, slot: int) -> None:
     """Counts start again, so that a flow's records add up."""
     flow = table.flows[slot]
     _post(table, slot, Ending.ACTIVE)
-    flow.reported = table.books[0].second
+    flow.reported, flow.reported_before = table.books[0].second, True
     flow.packets[CLIENT] = flow.packets[SERVER] = flow.bytes[CLIENT] = flow.bytes[SERVER] = 0
 
 
@@ -363,8 +363,8 @@ def _report_so_far(table: Table, slot: int) -> None:
 def _post(table: Table, slot: int, ending: Ending) -> None:
     books, flow, segments = table.books[0], table.flows[slot], table.segments[slot]
     rows, (steps, bounds) = table.outbox
-    timed = ending in (Ending.TIMEOUT, Ending.SHUTDOWN)  # these leave state by state, before the packet is taken
-    flow.ending, flow.left = ending, books.serial * (STATES + 1) + (flow.state if timed else STATES)
+    timed = ending in (Ending.TIMEOUT, Ending.SHUTDOWN)
+    flow.ending, flow.left = ending, books.serial * MOMENT + (flow.state if timed else MOMENT - 1)
     rows[books.finished] = table.flows[slot]
     # Without a handshake the client is a guess from ports, which must not reach the classifier.
     client = segments[0].side if flow.count and not tcp.has_handshake(flow) else CLIENT

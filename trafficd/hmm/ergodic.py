@@ -42,15 +42,22 @@ class Runs(NamedTuple):
 
 
 @inline
+def _add_product(total: Array, vector: Array, matrix: Array, least: float) -> None:
+    """`total += vector @ matrix`, without the terms up to `least`. A loop of fixed length would not vectorise."""
+    for i in range(len(matrix)):
+        share, row = vector[i], matrix[i]
+        if share > least:
+            for j in range(len(row)):
+                total[j] += share * row[j]
+
+
+@inline
 def observe(model: Ergodic, belief: Array, first: bool, symbol: int, after: Array) -> float:
     """One step of the forward algorithm, scaled. Returns P(symbol | those before); `after` is the new belief."""
     for state in range(STATES):
         after[state] = model.start[state] if first else 0.0
-    for source in range(0 if first else STATES):
-        share = belief[source]
-        if share > 1e-9:
-            for state in range(STATES):
-                after[state] += share * model.transitions[source, state]
+    if not first:
+        _add_product(after, belief, model.transitions, 1e-9)
     total = 0.0
     for state in range(STATES):
         after[state] *= model.emissions[symbol, state]
@@ -92,7 +99,7 @@ def estimate(counts: Ergodic, floor: Array) -> Ergodic:
 def log_probabilities(model: Ergodic, runs: Runs) -> Array:
     """Of each symbol, given those before it in its run."""
     scores = np.zeros(len(runs.symbols))
-    _expect(model, runs, _beliefs(runs), scores, _no_counts(0), False)
+    _expect(model, model.transitions, runs, _beliefs(runs), scores, _no_counts(0), False)
     return scores
 
 
@@ -106,9 +113,9 @@ def reestimate(model: Ergodic, runs: Runs, floor: Array) -> Iterator[tuple[float
     weights = np.repeat(runs.weights, np.diff(runs.bounds))
     while True:
         scores, counts = np.zeros(len(runs.symbols)), _no_counts(len(floor))
-        _expect(model, runs, _beliefs(runs), scores, counts, True)
+        _expect(model, model.transitions.T.copy(), runs, _beliefs(runs), scores, counts, True)
         yield float(weights @ scores) / runs.mass, model
-        model = estimate(counts, floor)
+        model = estimate(counts._replace(transitions=counts.transitions * model.transitions), floor)
 
 
 def baum_welch(model: Ergodic, runs: Runs, floor: Array) -> Ergodic:
@@ -129,7 +136,10 @@ def _beliefs(runs: Runs) -> Array:
 
 
 @kernel
-def _expect(model: Ergodic, runs: Runs, beliefs: Array, scores: Array, counts: Ergodic, counting: bool) -> None:
+def _expect(
+    model: Ergodic, backwards: Array, runs: Runs, beliefs: Array, scores: Array, counts: Ergodic, counting: bool
+) -> None:
+    """`backwards` is the transitions transposed. Their counts are left still to be multiplied by them."""
     rest, ahead = beliefs[-1], beliefs[-2]
     for run in range(len(runs.weights)):
         first, weight = runs.bounds[run], runs.weights[run]
@@ -147,9 +157,9 @@ def _expect(model: Ergodic, runs: Runs, beliefs: Array, scores: Array, counts: E
                 counts.emissions[symbols[t], state] += posterior
                 counts.start[state] += 0.0 if t else posterior
                 ahead[state] = model.emissions[symbols[t], state] * rest[state] * scale
+                rest[state] = 0.0
+            _add_product(rest, ahead, backwards, 1e-9)
             for source in range(STATES if t else 0):
-                rest[source] = 0.0
-                for state in range(STATES):
-                    step = model.transitions[source, state] * ahead[state]
-                    rest[source] += step
-                    counts.transitions[source, state] += weight * beliefs[t - 1, source] * step
+                share, row = beliefs[t - 1, source], counts.transitions[source]
+                for state in range(len(row) if share > 1e-9 else 0):
+                    row[state] += weight * share * ahead[state]

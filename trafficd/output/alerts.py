@@ -1,16 +1,19 @@
-"""Alerts as EVE records and as lines of Snort's fast log."""
+"""Alerts as EVE records, as lines of Snort's fast log, and as a table."""
 
 from typing import Any
 
-from trafficd.anomaly.alerts import Alert
+from trafficd.anomaly.alerts import NOTICE, Alert
 from trafficd.output.eve import moment
 from trafficd.records import PROTOCOLS, TCP, UDP
+from trafficd.text import Table
+
+MOST_KEPT = 500
 
 
 def eve_fields(alert: Alert, interface: str) -> dict[str, Any]:
     signature = alert.signature
     fields: dict[str, Any] = {"flow_id": alert.flow_id, "in_iface": interface or None}
-    fields |= {"src_ip": str(alert.src), "dest_ip": str(alert.dest), "proto": _protocol(alert)}
+    fields |= {"src_ip": str(alert.src), "dest_ip": str(alert.dest), "proto": PROTOCOLS.get(alert.proto, "IP")}
     if alert.proto in (TCP, UDP):
         fields |= {"src_port": alert.ports[0], "dest_port": alert.ports[1]}
     fields["alert"] = {
@@ -37,9 +40,26 @@ def fast_line(alert: Alert) -> bytes:
     return (
         f'{moment(alert.time).astimezone():%m/%d-%H:%M:%S.%f} [**] [1:{signature.id}:1] "{signature.text}" [**] '
         f"[Classification: {signature.category}] [Priority: {signature.severity}] "
-        f"{{{_protocol(alert).removeprefix('IPv6-')}}} {src} -> {dest}\n"
+        f"{{{alert.transport}}} {src} -> {dest}\n"
     ).encode()
 
 
-def _protocol(alert: Alert) -> str:
-    return PROTOCOLS.get(alert.proto, "IP")
+def when(time: int) -> str:
+    return f"{moment(time):%Y-%m-%d %H:%M:%S}"
+
+
+class FirstAlerts:
+    """The first alarms and the first notices, apart so that neither crowds out the other."""
+
+    def __init__(self) -> None:
+        self.alarms, self.notices = list[Alert](), list[Alert]()
+
+    def add(self, alert: Alert) -> None:
+        kept = self.notices if alert.signature.severity == NOTICE else self.alarms
+        if len(kept) < MOST_KEPT:
+            kept.append(alert)
+
+    def table(self, alarms: int, notices: int) -> Table:
+        in_order = sorted(self.alarms[:alarms] + self.notices[:notices], key=lambda alert: alert.time)
+        rows = [(when(alert.time), alert.kind, alert.origin, alert.dest, alert.evidence) for alert in in_order]
+        return Table("Time (UTC)|Alert|Source|Destination|Evidence", rows)

@@ -38,11 +38,12 @@ class Words(NamedTuple):
     labels: Phrases  # by class
     guesses: Phrases  # by class
     reasons: Phrases
+    services: Phrases
     scratch: Array
 
 
 class Eve:
-    def __init__(self, classes: list[str], host: str, interfaces: Interfaces) -> None:
+    def __init__(self, classes: list[str], services: list[str], host: str, interfaces: Interfaces) -> None:
         self._host, self._interfaces = host, interfaces
         self._buffer = np.empty(0, np.uint8)
         self._words = Words(
@@ -52,6 +53,7 @@ class Eve:
             Phrases.of(f'{member("app_proto", name)},"trafficd":{{"label":{json.dumps(name)}' for name in classes),
             Phrases.of(member("best", name) for name in classes),
             Phrases.of(f',"trafficd":{{"label":"{UNKNOWN}"{member("reason", spelled(why))}' for why in Reason),
+            Phrases.of(member("service", name) for name in services),
             np.zeros(community.SCRATCH, np.uint32),
         )
 
@@ -60,14 +62,15 @@ class Eve:
         if len(self._words.sensors.bounds) <= len(self._interfaces):
             sensors = (member("in_iface", name) + member("host", self._host) for name in self._interfaces.names)
             self._words = self._words._replace(sensors=Phrases.of(sensors))
-            self._longest = FIXED_PART + self._words.sensors.longest + 2 * self._words.labels.longest
+            self._longest = FIXED_PART + sum(part.longest for part in self._words if isinstance(part, Phrases))
         if len(self._buffer) < len(rows) * self._longest:
             self._buffer = np.empty(2 * len(rows) * self._longest, np.uint8)
         return self._buffer[: _write(self._buffer, rows, verdicts, self._words, announcing)].data
 
-    def record(self, time: int, event_type: str, fields: dict[str, Any]) -> bytes:
-        record = {"timestamp": timestamp(time), "event_type": event_type, **fields, "host": self._host}
-        return json.dumps(record, separators=(",", ":")).encode() + b"\n"
+
+def record(time: int, event_type: str, fields: dict[str, Any], host: str) -> bytes:
+    whole = {"timestamp": timestamp(time), "event_type": event_type, **fields, "host": host}
+    return json.dumps(whole, separators=(",", ":")).encode() + b"\n"
 
 
 def moment(time: int) -> datetime:
@@ -146,4 +149,4 @@ def _put_verdict(out: Array, at: int, verdict: Row, words: Words) -> int:
         thousandths = int(verdict.confidence * 1000)
         at = put(out, put_phrase(out, at, words.guesses, best), b',"confidence":')
         at = put_digits(out, put(out, put_digits(out, at, thousandths // 1000, 1), b"."), thousandths % 1000, 3)
-    return put(out, at, b"}")
+    return put(out, put_phrase(out, at, words.services, wide(verdict.service)), b"}")

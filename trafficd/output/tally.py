@@ -1,11 +1,36 @@
 """Running totals of finished flows, for the summary, the stats records and the metrics."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
+from rich.filesize import decimal
 
 from trafficd.jit import kernel
-from trafficd.records import CLIENT, SERVER, TCP, UDP, UNKNOWN, Array, Ending, Reason, row, spelled
+from trafficd.records import CLIENT, SERVER, TCP, UDP, UNKNOWN, Array, Ending, Reason, joined, row, spelled
+from trafficd.text import Table
 
 TOTAL = row(flows="i8", packets="i8", bytes="i8")
+
+
+class Totals(NamedTuple):
+    """What a run has counted. Those of independent runs add up."""
+
+    time: int  # of the last packet
+    stats: dict[str, Any]  # as in a `stats` record
+    traffic: dict[str, Array]  # flows, packets and bytes, by label and for (udp) and (icmp)
+    alerts: dict[str, int]
+
+    def table(self) -> Table:
+        ranked = sorted(self.traffic.items(), key=lambda item: (item[0] in ("(udp)", "(icmp)"), -item[1][0]))
+        rows = [(name, *total[:2].tolist(), decimal(total[2])) for name, total in ranked if total[0]]
+        return Table("Protocol|>Flows|>Packets|>Bytes", rows)
+
+    def plus(self, other: "Totals") -> "Totals":
+        return Totals(max(self.time, other.time), *map(_sum, self[1:], other[1:]))
+
+
+def _sum(a: Any, b: Any) -> Any:
+    return {key: _sum(a[key], b[key]) for key in a} if isinstance(a, dict) else a + b
 
 
 class Tally:
@@ -18,7 +43,7 @@ class Tally:
     def use(self, classes: list[str]) -> None:
         """Take up a model's classes. Those of earlier models keep their counts."""
         new = [name for name in classes if name not in self._classes]
-        self._totals = np.concatenate((self._totals, np.zeros(len(new), TOTAL)), dtype=TOTAL)
+        self._totals = joined((self._totals, np.zeros(len(new), TOTAL)))
         self._classes = self._classes + new
         self._places = np.array([2 + len(Reason) + self._classes.index(name) for name in classes])
 

@@ -25,9 +25,8 @@ class Answers(NamedTuple):
 
 
 def answer(model: Model, examples: Examples, config: Config) -> Answers:
-    classifier = Classifier(model, config.classifier)
-    verdicts = classifier.classify(examples.sequences)
-    return Answers(classifier.names(verdicts), np.array(model.classes)[verdicts["best"]], verdicts["confidence"])
+    labels, best, confidence, _ = zip(*Classifier(model, config.classifier).predict(examples.sequences), strict=True)
+    return Answers(np.array(labels), np.array(best), np.array(confidence))
 
 
 def cross_validate(

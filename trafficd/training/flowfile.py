@@ -1,24 +1,25 @@
 """Flow files: JSON Lines of label, group, sizes and gaps, plain or gzipped."""
 
-import gzip
+import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 import msgspec
-import numpy as np
+from isal import igzip
 from msgspec import Meta
 
 from trafficd.classify.model import MAX_NAME
 from trafficd.config import MAX_PACKET_CAP
-from trafficd.files import InputError, drafting
-from trafficd.records import STEP, Array
+from trafficd.files import InputError
+from trafficd.records import Sequences, steps_of
 from trafficd.text import lines
 from trafficd.training.examples import Example
 from trafficd.training.labels import canonical
 
 VERSION = 1
+BATCH = 4096
 
 
 class Line(msgspec.Struct, kw_only=True):
@@ -42,31 +43,33 @@ def read(path: Path) -> Iterator[Example]:
             line = decoder.decode(text)
             if line.version != VERSION:
                 raise ValueError(f"format {line.version} needs another release; this reads {VERSION}")
-            steps = steps_of(line.sizes, line.gaps)
+            steps = steps_of(line.sizes, line.gaps)[:MAX_PACKET_CAP]
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise InputError(path, f"line {number} is not a flow: {error}") from error
         yield Example(canonical(line.label or ""), f"{path}:{number}" if line.group is None else str(line.group), steps)
 
 
-def steps_of(sizes: list[int], gaps: list[float] | None = None) -> Array:
-    if gaps is not None and len(gaps) != len(sizes):
-        raise ValueError(f"it has {len(sizes)} sizes but {len(gaps)} gaps")
-    if 0 in sizes:
-        raise ValueError("a size is 0, but only packets with data belong")
-    steps = np.zeros(min(len(sizes), MAX_PACKET_CAP), STEP)
-    steps["size"], steps["gap"] = sizes[:MAX_PACKET_CAP], gaps[:MAX_PACKET_CAP] if gaps else 0
-    return steps
+def in_batches(examples: Iterable[Example]) -> Iterator[list[Example]]:
+    rest = iter(examples)
+    while batch := list(itertools.islice(rest, BATCH)):
+        yield batch
 
 
-def write(path: Path, examples: Iterable[Example]) -> int:
-    """Returns how many flows were written."""
+def encode(examples: list[Example]) -> bytes:
+    steps, bounds = Sequences.of([example.steps for example in examples])
+    sizes, gaps = steps["size"].tolist(), steps["gap"].astype(float).round(6).tolist()
+    return msgspec.json.Encoder().encode_lines(
+        Line(label=example.label or None, group=example.group, sizes=sizes[start:stop], gaps=gaps[start:stop])
+        for example, (start, stop) in zip(examples, itertools.pairwise(bounds.tolist()), strict=True)
+    )
+
+
+def write(file: BinaryIO, path: Path, encoded: Iterable[bytes]) -> int:
+    """The path's name decides on gzip. Returns how many flows were written."""
+    packed = igzip.IGzipFile("", "wb", 2, file, mtime=0) if path.suffix.lower() == ".gz" else None  # type: ignore[no-untyped-call]
     count = 0
-    with drafting(path) as draft:
-        packed = gzip.GzipFile("", "wb", 6, draft.file, mtime=0) if path.suffix.lower() == ".gz" else None
-        with packed or nullcontext(draft.file) as file:
-            for label, group, steps in examples:
-                gaps = steps["gap"].astype(float).round(6).tolist()
-                line = Line(label=label or None, group=group, sizes=steps["size"].tolist(), gaps=gaps)
-                file.write(msgspec.json.encode(line) + b"\n")
-                count += 1
+    with packed or nullcontext(file) as out:
+        for text in encoded:
+            out.write(text)
+            count += text.count(b"\n")
     return count

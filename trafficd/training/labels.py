@@ -1,5 +1,6 @@
 """Users' labels for connections: a CSV file, a Zeek conn.log or Suricata's EVE."""
 
+import functools
 import itertools
 import re
 from collections import defaultdict
@@ -87,13 +88,16 @@ class Labels:
         if label and fields.get("proto", "").strip().lower() in ("tcp", "6", ""):
             src_ip, src_port, dest_ip, dest_port = (fields.get(name, "").strip() for name in COLUMNS[:4])
             key = int(parse_address(src_ip)), _port(src_port), int(parse_address(dest_ip)), _port(dest_port)
-            capture = PurePosixPath(fields.get("capture", "").strip().replace("\\", "/")).parts
+            capture = _parts(fields.get("capture", ""))
             self._entries[key].append(Entry(label, parse_time(fields.get("start", "").strip()), capture))
 
     def find(self, capture: Path, key: Key, start: float) -> str:
         """The label of a connection, or nothing. Of several rows on the same ports, the nearest in time decides."""
         rows = self._entries.get(key) or self._entries.get(key[2:] + key[:2], [])
         rows = [row for row in rows if row.start is None or abs(row.start - start) <= START_WITHIN]
+        if len(rows) == 1 and not rows[0].capture:  # the usual case, which needs none of what follows
+            self.matched += 1
+            return rows[0].label
         if any(row.capture for row in rows):
             fits = [self._likeness(row.capture, capture) for row in rows]
             rows = [row for row, fit in zip(rows, fits, strict=True) if fit == max(fits) > 0]
@@ -117,12 +121,18 @@ class Labels:
         return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def _port(text: str) -> int:
     # A spreadsheet may write 51000 as 51000.0 or 51,000; no port has a fraction, so neither is ambiguous.
     whole = re.fullmatch(r"(\d{1,2})[.,'\s](\d{3})(?:[.,]0{1,2})?|(\d{1,5})(?:[.,]0+)?", text)
     if not whole or (port := int("".join(whole.groups("")))) > 65535:
         raise ValueError(f"{text[:60]!r} is not a port")
     return port
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _parts(capture: str) -> tuple[str, ...]:
+    return PurePosixPath(capture.strip().replace("\\", "/")).parts
 
 
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:

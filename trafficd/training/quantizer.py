@@ -13,6 +13,7 @@ from trafficd.classify.codebook import (
     Codebook,
     Feature,
     measure_all,
+    size_cells,
 )
 from trafficd.config import TrainingSettings
 from trafficd.hmm.symbols import STREAMS, Alphabet
@@ -59,7 +60,11 @@ def fit_codebook(examples: Examples, weights: Array, settings: TrainingSettings)
             spreads.append(family.spread)
     spread = _block_diagonal(spreads) if settings.smoothing else None
     alphabet = Alphabet(np.concatenate(backgrounds), np.concatenate(numbers), np.concatenate(cells), spread)
-    return Codebook(settings.unit == "burst", features, exact, nearest), alphabet
+    heeded = np.ones((settings.length, STREAMS), bool)
+    for column, name in zip(heeded.T, settings.features, strict=False):
+        if name in settings.positions:
+            column[:] = np.isin(np.arange(settings.length) + 1, settings.positions[name])
+    return Codebook(settings.unit == "burst", features, exact, nearest, heeded), alphabet
 
 
 def streams_of(alphabet: Alphabet) -> Array:
@@ -96,7 +101,7 @@ def _fit_family(feature: Feature, units: Array, weights: Array, groups: Array, s
 
 
 def _size_cells(sizes: Array) -> Array:
-    cells: Array = np.minimum((np.log(1 + sizes) * CELLS_PER_LOG_SIZE).astype(int), SIZE_CELLS - 1)
+    size_cells(sizes, cells := np.zeros(len(sizes), int))
     return cells
 
 

@@ -1,6 +1,7 @@
 """Labels from tshark's dissectors, which read the payload that trafficd itself never does."""
 
 import csv
+import functools
 import io
 import logging
 import os
@@ -11,6 +12,7 @@ from pathlib import Path
 import pyshark
 from pyshark.capture.capture import TSharkCrashException
 from pyshark.tshark.output_parser.tshark_xml import TsharkXmlParser
+from pyshark.tshark.tshark import get_tshark_version
 
 from trafficd.files import STANDARD_STREAM, InputError, drafting
 from trafficd.training.labels import ALIASES, COLUMNS
@@ -46,6 +48,8 @@ class _SummaryParser(TsharkXmlParser):  # type: ignore[misc]
 
 
 class _Summaries(pyshark.FileCapture):  # type: ignore[misc]
+    _get_tshark_version = staticmethod(functools.cache(get_tshark_version))  # or tshark is asked for every file
+
     def _setup_tshark_output_parser(self) -> _SummaryParser:
         return _SummaryParser()
 

@@ -1,0 +1,66 @@
+"""Sections into a page. The template escapes all text, and a chart is an image, in which nothing can run."""
+
+import base64
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+import jinja2
+import matplotlib
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from trafficd.text import Table, shown
+
+WIDTH = 10.5  # inches
+BLUE, RED, GREY = "#1d5fa8", "#c8372d", "#8b95a3"
+STYLE: Any = {
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "date.converter": "concise",
+    "legend.frameon": False,
+    "svg.hashsalt": "trafficd",
+    "text.parse_math": False,  # labels are users' text
+    "timezone": "UTC",
+}
+
+
+class Section(NamedTuple):
+    title: str
+    text: str
+    figure: Figure | None = None
+    tables: Sequence[Table] = ()
+
+
+def new_figure(height: float) -> Figure:
+    matplotlib.rcdefaults()
+    matplotlib.rcParams.update(STYLE)
+    return Figure((WIDTH, height), layout="constrained")
+
+
+def tick(name: str) -> str:
+    text = shown(name)
+    return text if len(text) <= 28 else text[:27] + "…"
+
+
+def render(
+    title: str, subtitle: str, facts: Mapping[str, object], sections: Sequence[Section], findings: Sequence[str] = ()
+) -> bytes:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("trafficd.report", "."),
+        autoescape=True,
+        trim_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: value if isinstance(value, Markup) else shown(value),
+    )
+    templates.filters["embedded"] = _embedded
+    parts = {"facts": facts, "sections": sections, "findings": findings, "version": version("trafficd")}
+    return templates.get_template("page.html").render(title=title, subtitle=subtitle, **parts).encode()
+
+
+def _embedded(figure: Figure) -> str:
+    with warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks; the tables have them
+        figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
