@@ -57,6 +57,16 @@ def measure_all(sequences: Sequences, bursts: bool, length: int) -> tuple[Array,
     return units[: bounds[-1]], bounds
 
 
+def first_units(sequences: Sequences, bursts: bool, length: int) -> Sequences:
+    """Each sequence, cut after so many units."""
+    steps, bounds = sequences
+    begins = np.diff(steps["size"] > 0, prepend=False) | (not bursts)
+    begins[bounds[:-1]] = True
+    numbers = np.cumsum(begins)
+    kept = numbers - np.repeat(numbers[bounds[:-1]], np.diff(bounds)) < length
+    return Sequences(steps[kept], np.append(0, np.cumsum(kept))[bounds])
+
+
 @inline
 def ends_unit(steps: Array, i: int, bursts: bool) -> bool:
     """Whether a unit ends before packet i."""

@@ -227,6 +227,70 @@ def evaluate(**options: Any) -> None:
     evaluate(**options)
 
 
+@trafficd.command(
+    epilog=example(
+        "trafficd tune flows.jsonl.gz --budget 600 --output settings.yaml",
+        "trafficd train flows.jsonl.gz --config settings.yaml --output model.npz",
+    )
+)
+@inputs
+@labels
+@click.option(
+    "--budget",
+    type=click.IntRange(1, 10**6),
+    default=300,
+    show_default=True,
+    metavar="SECONDS",
+    help="The time to take.",
+)
+@click.option(
+    "--cost",
+    type=click.FloatRange(0, 1),
+    default=0.0003,
+    show_default=True,
+    metavar="SHARE",
+    help="The accuracy that a feature must earn.",
+)
+@output("the settings, as YAML")
+@config
+def tune(**options: Any) -> None:
+    """Choose the features, positions and codebook size for `train`.
+
+    It starts from the defaults, or from --config, and keeps them unless what it finds validates no worse.
+    """
+    from trafficd.cli.tune import tune
+
+    tune(**options)
+
+
+@trafficd.command(epilog=example("trafficd synth --label ssh --flows 100 --output ssh.pcap"))
+@click.option("--label", required=True, metavar="NAME", help="A class of the model.")
+@click.option(
+    "--flows", type=click.IntRange(1, 10**7), default=100, show_default=True, metavar="N", help="How many connections."
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0),
+    default=0,
+    show_default=True,
+    metavar="N",
+    help="The same seed gives the same file.",
+)
+@click.option(
+    "--port", type=click.IntRange(1, 65535), default=50000, show_default=True, metavar="PORT", help="The server's."
+)
+@output("the capture, as pcap")
+@model
+def synth(**options: Any) -> None:
+    """Write test traffic drawn from a class's profiles.
+
+    Its payload is zeros and its addresses are reserved for tests.
+    """
+    from trafficd.cli.synth import synth
+
+    synth(**options)
+
+
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         level = "warning: " if record.levelno == logging.WARNING else ""

@@ -40,7 +40,7 @@ def explain(capture: Path, flow: int | None, report: Path | None, config: Path |
             f"The best class is {best}, with confidence {confidence:.3f} "
             f"({classifier.judge.min_confidence:.2f} is needed), when {when} after {used} data packets."
         )
-        parts = f"prior {why.prior:+.2f}, length {why.stop:+.2f}, total {why.profile_scores[why.profile]:+.2f}"
+        parts = f"prior {why.prior:+z.2f}, length {why.stop:+z.2f}, total {why.profile_scores[why.profile]:+z.2f}"
         tables = {
             "Packets": ("The data packets that were read.", _packets(steps[:used])),
             "Alignment": (
@@ -73,8 +73,8 @@ def _alignment(model: Model, why: Explanation) -> Table:
     for column, state, t, move, emissions in why.path:
         seen = ("", "") if t is None else (int(why.units[t].size), " ".join(map(str, why.codes[t, used])))
         score = move + emissions.sum()
-        share = f"{score / total:.0%}" if total > 0 else "-"
-        rows.append((column, STATES[state], *seen, *(f"{x:+.2f}" for x in (*emissions[used], move, score)), share))
+        share = f"{score / total:z.0%}" if total > 0 else "-"
+        rows.append((column, STATES[state], *seen, *(f"{x:+z.2f}" for x in (*emissions[used], move, score)), share))
     scores = "".join(f"|>{spelled(Feature(feature)).title()}" for feature in model.codebook.features[used])
     return Table(f">Column|State|>Bytes|Codewords{scores}|>Move|>Score|>Share", rows)
 

@@ -55,7 +55,7 @@ def label(captures: Sequence[Path], output: Path) -> None:
 
 
 @contextmanager
-def _reading(
+def reading(
     inputs: Sequence[Path], labels: Path | None, config: settings.Config, packet_cap: int, output: Path | None = None
 ) -> Iterator[Iterator[Example]]:
     files = sources.find_inputs(inputs, labels)
@@ -76,7 +76,7 @@ def export(
             count, faults = _export_on_cluster(scheduler, captures, labels, chosen, output, draft)
             terminal.explain_faults(faults, [draft])
         else:
-            with _reading(captures, labels, chosen, chosen.training.packet_cap, output) as examples:
+            with reading(captures, labels, chosen, chosen.training.packet_cap, output) as examples:
                 count = flowfile.write(draft.file, output, map(flowfile.encode, flowfile.in_batches(examples)))
     if faults:
         sys.exit(1)
@@ -111,7 +111,7 @@ def _export_on_cluster(
 def train(inputs: Sequence[Path], labels: Path | None, output: Path, config: Path | None) -> None:
     chosen = settings.load(config)
     require_writable(output)
-    with _reading(inputs, labels, chosen, chosen.training.packet_cap, output) as read:
+    with reading(inputs, labels, chosen, chosen.training.packet_cap, output) as read:
         examples = sources.labelled(read, inputs[0])
     trainer.warn_of_thin_classes(examples)
     with terminal.progress("Training", 1) as advance:
@@ -141,7 +141,7 @@ def evaluate(
         require_writable(report)
     trained = None if folds else Model.load(chosen.model)
     cap = trained.packet_cap if trained else chosen.training.packet_cap
-    with _reading(inputs, labels, chosen, cap, report) as read:
+    with reading(inputs, labels, chosen, cap, report) as read:
         examples = sources.labelled(read, inputs[0])
     if trained:
         spelling = {name.casefold(): name for name in trained.classes}

@@ -70,7 +70,7 @@ def replay(
                     reader=source,
                 )
                 if page:
-                    page.file.write(_report(captures, run, alerts))
+                    page.file.write(_report(captures, run, source, alerts))
                 else:
                     run.run()
                 totals = run.pipeline.totals()
@@ -83,11 +83,12 @@ def replay(
         sys.exit(1)
 
 
-def _report(captures: Sequence[Path], run: Replay, alerts: FirstAlerts) -> bytes:
+def _report(captures: Sequence[Path], run: Replay, source: reader.Reader, alerts: FirstAlerts) -> bytes:
     from trafficd.report.capture import page
     from trafficd.report.digest import Digest
 
-    digest = Digest(run.pipeline.setup.model.classes)
+    digest, warn = Digest(run.pipeline.setup.model.classes), source.warn
+    source.warn = lambda text: [listener(text) for listener in (warn, digest.warn)]
     for flows in run.batches():
         digest.add(flows)
     return page(captures, digest, alerts, run.pipeline.totals(), run.pipeline.inventory)

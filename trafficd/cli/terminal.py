@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -47,6 +48,23 @@ def progress(task: str, total: float | None) -> Iterator[Callable[[float], None]
     with Progress(console=console(stderr=True), transient=True, redirect_stdout=False) as bar:
         number = bar.add_task(task, total=total)
         yield lambda done: bar.advance(number, done)
+
+
+@contextmanager
+def countdown(deadline: float) -> Iterator[Callable[[str], None]]:
+    """What is going on and how long is left: on a terminal in one line, and elsewhere in a line now and then."""
+    stage: tuple[str, float] | None = None
+
+    def tell(text: str) -> None:
+        nonlocal stage
+        line = f"{text} ({max(deadline - time.monotonic(), 0):.0f} s left)"
+        if sys.stderr.isatty():
+            status.update(line)
+        elif stage != (stage := (text.partition(":")[0], time.monotonic() // 20)):
+            log.info("%s", line)
+
+    with console(stderr=True).status("") as status:
+        yield tell
 
 
 def explain_faults(faults: int, drafts: Iterable[Draft | None]) -> None:

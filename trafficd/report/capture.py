@@ -22,7 +22,7 @@ from trafficd.report.page import GREY, Section, new_figure, render, tick
 from trafficd.text import Table, counted
 
 ROWS, GROUPS, SERIES, BARS, NAMED_INPUTS = 100, 25, 8, 100, 3
-STRAYS = 0.001  # of the bins, at either end, may be left off the chart if they lie far out
+STRAYS, FAR = 0.02, 10  # this share of the bins is left off the chart, if that many times further out than the rest
 COLOURS = [colormaps["tab10"](i) for i in (0, 1, 2, 3, 4, 5, 6, 8, 9)]
 
 
@@ -43,17 +43,18 @@ def page(inputs: Sequence[Path], digest: Digest, alerts: FirstAlerts, totals: To
         for name, kinds in (("Alarms", alarms), ("Notices", notices))
         if any(kinds.values())
     ]
+    flaws = digest.warnings + remarks(stats)
     sections = [
-        Section("Traffic", "By protocol over time, in UTC.", _traffic(digest), [totals.table()]),
+        _traffic(digest, totals),
         _incidents(alerts, sum(alarms.values()), sum(notices.values())),
         _services(inventory),
         _displaced(digest),
         _unknowns(digest),
-        _quality(totals),
+        _quality(totals, flaws),
     ]
     title = names + (f" and {len(inputs) - NAMED_INPUTS:,} more" if len(inputs) > NAMED_INPUTS else "")
     span = "{} to {} UTC".format(*(when(int(time)) for time in digest.span)) if stats["flow"]["total"] else "No flows"
-    return render(title, span, facts, sections, findings + remarks(stats))
+    return render(title, span, facts, sections, findings + flaws)
 
 
 def _first(shown: int, count: int) -> str:
@@ -64,13 +65,19 @@ def _dates(times: Array | list[int]) -> Array:
     return np.asarray(times, np.int64).astype("datetime64[ns]")
 
 
-def _traffic(digest: Digest) -> Figure | None:
+def _traffic(digest: Digest, totals: Totals) -> Section:
     bins, series, amounts = digest.timeline.cells()
     if not len(bins):
-        return None
+        return Section("Traffic", "There were no flows.")
     low, high = np.quantile(bins, [STRAYS, 1 - STRAYS], method="nearest")
-    kept = (bins >= low - (high - low)) & (bins <= high + (high - low))
-    bins, series, amounts = bins[kept], series[kept], amounts[:, kept]
+    kept = abs(bins - bins.clip(low, high)) <= FAR * (high - low + 1)
+    text = "By protocol over time, in UTC." + (
+        "" if kept.all() else " A little, far from the rest in time, is not drawn."
+    )
+    return Section("Traffic", text, _rates(digest, bins[kept], series[kept], amounts[:, kept]), [totals.table()])
+
+
+def _rates(digest: Digest, bins: Array, series: Array, amounts: Array) -> Figure:
     merged = (bins.max() - bins.min()) // BARS + 1
     bars, width = (bins - bins.min()) // merged, digest.timeline.width
     edges = _dates((bins.min() + merged * np.arange(bars.max() + 2)) * width)
@@ -97,10 +104,12 @@ def _traffic(digest: Digest) -> Figure | None:
 def _incidents(alerts: FirstAlerts, alarms: int, notices: int) -> Section:
     if not (alarms or notices):
         return Section("Incidents", "There were no alarms or notices.")
-    listed = alerts.table(ROWS, ROWS)
+    tables = [alerts.table(ROWS, 0), alerts.table(0, ROWS)]
     text = "An alarm's score is the log-probability of a host's recent headers. Under the threshold, it is abnormal."
-    text = (text if alarms else "There were notices, but no alarms.") + _first(len(listed.rows), alarms + notices)
-    return Section("Incidents", text, _scores(alerts.alarms) if alarms else None, [listed])
+    text = (text if alarms else "There were notices, but no alarms.") + _first(
+        sum(len(table.rows) for table in tables), alarms + notices
+    )
+    return Section("Incidents", text, _scores(alerts.alarms) if alarms else None, tables)
 
 
 def _scores(alarms: list[Alert]) -> Figure:
@@ -156,7 +165,7 @@ def _unknowns(digest: Digest) -> Section:
     rows = list(itertools.starmap(row, ranked[:GROUPS]))
     text = (
         "Connections with no label, grouped by the reason and by the directions and rough sizes of their first bursts"
-        " (→ is from the client). `trafficd explain CAPTURE --flow ID` shows the example."
+        " (→ is from the client). To see an example, give its id to trafficd explain --flow."
     )
     text = text + _first(len(rows), len(ranked)) if rows else "Every connection has a label."
     return Section(
@@ -164,7 +173,7 @@ def _unknowns(digest: Digest) -> Section:
     )
 
 
-def _quality(totals: Totals) -> Section:
+def _quality(totals: Totals, flaws: list[str]) -> Section:
     stats, ours = totals.stats, totals.stats["trafficd"]
     packets, connections = stats["decoder"]["pkts"], stats["flow"]["tcp"]
     counts = [("Packets in flows", ours["in_flows"], packets)]
@@ -172,5 +181,5 @@ def _quality(totals: Totals) -> Section:
     counts += [(f"Connections seen {why}", ours["unknown"][why], connections) for why in ("mid-stream", "one-way")]
     counts += [("Flows ended early by a full table", ours["evicted"], stats["flow"]["total"])]
     rows = [(name, count, f"{count / max(whole, 1):.1%}") for name, count, whole in counts]
-    text = " ".join(remarks(stats)) or "Nothing suggests a fault in the tap."
+    text = " ".join(flaws) or "Nothing suggests a fault in the tap."
     return Section("Capture quality", text, tables=[Table("What|>Count|>Share", rows)])

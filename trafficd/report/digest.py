@@ -12,6 +12,7 @@ from trafficd.records import SECOND, SERVER, TCP, UDP, UNKNOWN, Array, Ending, J
 MOST_BINS, MOST_PIECES = 2048, 128
 MOST_KEYS = 20_000  # past this, the rarer half is forgotten
 MOST_PORTS = 100  # of a group
+MOST_WARNINGS = 10
 SHAPE_BURSTS, SHAPE_STEP = 3, 3.0  # alike flows begin with bursts of the same power of this
 SHAPED = (Reason.TOO_SHORT, Reason.POOR_FIT, Reason.AMBIGUOUS)
 
@@ -63,12 +64,18 @@ class Digest:
         self.classes, self.series = classes, [*classes, UNKNOWN, "(udp)", "(icmp)"]
         self.timeline = Timeline(len(self.series))
         self.span = (np.inf, -np.inf)
+        self.warnings: list[str] = []
         self.unknowns: dict[tuple[int, ...], Group] = {}  # by reason and shape
         self.displaced = Counter[tuple[int, ...]]()  # by version, address, port and class
         self._usual = np.ones((len(classes), 1 << 16), bool)
         for c, name in enumerate(classes):
             if ports := WELL_KNOWN.get(name):
                 self._usual[c] = np.isin(np.arange(1 << 16), ports)
+
+    def warn(self, text: str) -> None:
+        """Of a file that is cut short or damaged."""
+        if len(self.warnings) < MOST_WARNINGS:
+            self.warnings.append(f"{text}.")
 
     def add(self, flows: Judged) -> None:
         rows, _, verdicts = flows

@@ -23,7 +23,9 @@ def page(title: str, truth: Array, answers: Answers, classes: Table, confusions:
     sections = [
         Section("Confusion matrix", matrix, _confusions(truth, answers.labels), [confusions]),
         Section("Calibration", curve, _calibration(answers.confidence, answers.best == truth)),
-        Section("Scores", "`unknown` is right for `other`, and wrong for every class.", tables=[overall, classes]),
+        Section(
+            "Scores", "Unknown is the right answer for “other”, and wrong for every class.", tables=[overall, classes]
+        ),
     ]
     return render(title, "Evaluation", facts, sections)
 

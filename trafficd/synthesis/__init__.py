@@ -1,0 +1,1 @@
+"""Test traffic drawn from a model."""

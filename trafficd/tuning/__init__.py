@@ -1,0 +1,1 @@
+"""Choosing what a model looks at."""
