@@ -24,16 +24,36 @@ from hypothesis import strategies as st
 from scapy.layers.inet import fragment
 from test_classifier import invented
 from test_labels import EVE, HEADER, ROW, ZEEK
-from traffic import START, Frame, conversation, enhanced, framed, interface, pcap, replay, section
+from traffic import (
+    START,
+    Frame,
+    conversation,
+    enhanced,
+    framed,
+    interface,
+    pcap,
+    replay,
+    section,
+    shipped_baseline,
+    shipped_model,
+)
 
 from scenarios import wire
-from trafficd import config
+from trafficd import (
+    Replay,
+    config,
+)
 from trafficd.anomaly.baseline import Baseline
+from trafficd.capture.interfaces import Interfaces
+from trafficd.capture.reader import Reader
 from trafficd.classify.model import Model
 from trafficd.compare import logs, matching
 from trafficd.config import AnomalySettings, Config, FlowSettings, Timeouts, TrainingSettings
 from trafficd.files import InputError
 from trafficd.hmm.ergodic import Runs
+from trafficd.inventory.services import Inventory
+from trafficd.pipeline import Outputs, Pipeline
+from trafficd.setup import Setup
 from trafficd.training import flowfile, normal
 from trafficd.training.labels import Labels
 from trafficd.training.trainer import train
@@ -127,11 +147,13 @@ def folder(tmp_path_factory):
     made = tmp_path_factory.mktemp("fuzz")
     train(invented(5, 0), TrainingSettings(codewords=8)).save(made / "model")
     normal.learn([Runs.of([np.array([0, 1, 2])])] * 3, AnomalySettings()).save(made / "baseline")
+    (run := Replay(PCAPS / "mail.pcap", config=SMALL)).run()
+    run.pipeline.inventory.save(made / "inventory")
     return made
 
 
 @fuzzing
-@given(st.sampled_from(["model", "baseline"]), st.integers(0, 20), st.booleans(), EDITS)
+@given(st.sampled_from(["model", "baseline", "inventory"]), st.integers(0, 25), st.booleans(), EDITS)
 def test_archives(folder, kind, member, near_start, edits):
     packed = io.BytesIO()
     with zipfile.ZipFile(folder / kind) as sound, zipfile.ZipFile(packed, "w") as unsound:
@@ -139,8 +161,16 @@ def test_archives(folder, kind, member, near_start, edits):
             content = sound.read(name)
             reach = 200 if near_start else len(content)
             unsound.writestr(name, edited(content[:reach], edits) + content[reach:] if i == member else content)
-    (folder / "x").write_bytes(packed.getvalue() if member < 15 else edited((folder / kind).read_bytes(), edits))
+    (folder / "x").write_bytes(packed.getvalue() if member < 20 else edited((folder / kind).read_bytes(), edits))
     with contextlib.suppress(InputError):
+        if kind == "inventory":
+            known = Inventory.load(folder / "x")
+            pipeline = Pipeline(
+                Setup(SMALL, shipped_model(), shipped_baseline()), Interfaces(), Outputs(len), known=known
+            )
+            pipeline.run(Reader().read(PCAPS / "mail.pcap"))
+            assert list(known.services())
+            return
         loaded = (Model if kind == "model" else Baseline).load(folder / "x")
         assert replay((PCAPS / "mail.pcap").read_bytes(), config=SMALL, **{kind: loaded}).flows
 

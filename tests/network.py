@@ -58,6 +58,7 @@ class Network:
         self.run(f"curl --noproxy '*' -sk http://{SERVER}/page https://{SERVER}/page;" * times)
 
     def sensor(self, arguments="-i wire --eve eve.json", **options):
+        options["env"] = options.get("env", os.environ.copy()) | {"XDG_STATE_HOME": str(self.folder / "state")}
         with (self.folder / "said").open("w") as said:
             process = self.start(f"{sys.executable} -m trafficd run {arguments}", stderr=said, **options)
         until(lambda: "capturing on" in self.said or process.poll() is not None, 200)

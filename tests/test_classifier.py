@@ -9,7 +9,7 @@ from trafficd.classify.classifier import Classifier
 from trafficd.classify.explanation import explain
 from trafficd.classify.model import Model
 from trafficd.config import ClassifierSettings, Config, TrainingSettings
-from trafficd.records import Phase, Reason, Sequences, steps_of
+from trafficd.records import Phase, Reason, steps_of
 from trafficd.training import evaluation, flowfile
 from trafficd.training.examples import Example, Examples
 from trafficd.training.quantizer import kmeans
@@ -103,10 +103,10 @@ def test_splitting_packets_changes_no_label(recorded):
     ]
     classifier = Classifier(shipped_model())
     labels = [
-        classifier.names(classifier.classify(Sequences.of(list(map(steps_of, flows)))))
+        [verdict.label for verdict in classifier.predict(flows)]
         for flows in ([s["size"].tolist() for s in whole], halves)
     ]
-    assert labels[0].tolist() == labels[1].tolist()
+    assert labels[0] == labels[1]
 
 
 @pytest.mark.parametrize("name", ["web", "mail", "ssh-on-443"])

@@ -23,14 +23,17 @@ for port in range(1, int(sys.argv[2]) + 1): sender.sendto(b"x", (sys.argv[1], po
 HASTY = "flows: {timeouts: {datagram: 1, closed: 1}}\n"
 
 
+def own(record):
+    """Its verdict, without what depends on the flows before it."""
+    return record["trafficd"] | {"service": None}
+
+
 def essence(flows):
     counts = ("pkts_toserver", "pkts_toclient", "bytes_toserver", "bytes_toclient", "state")
-    return sorted(
-        (f["community_id"], f["src_ip"], str(f["trafficd"]), *(f["flow"][name] for name in counts)) for f in flows
-    )
+    return sorted((f["community_id"], f["src_ip"], str(own(f)), *(f["flow"][name] for name in counts)) for f in flows)
 
 
-@pytest.mark.parametrize("interfaces", ["wire", "wire -i lo"])
+@pytest.mark.parametrize("interfaces", ["wire", "wire -i lo", "wire --workers 3"])
 def test_live_gives_what_replaying_tcpdump_gives(network, interfaces):
     network.serve()
     recorder = network.start("tcpdump -Z root --immediate-mode -i wire -w wire.pcap", stderr=subprocess.PIPE)
@@ -46,7 +49,29 @@ def test_live_gives_what_replaying_tcpdump_gives(network, interfaces):
         (80, "http", "wire"),
         (443, "tls", "wire"),
     }
-    assert {r["flow_id"]: r["trafficd"] for r in announced} == {r["flow_id"]: r["trafficd"] for r in live}
+    assert {r["flow_id"]: own(r) for r in announced} == {r["flow_id"]: own(r) for r in live}
+
+
+def test_the_inventory_outlasts_a_restart(network):
+    network.serve()
+    for count in (2, 4):
+        sensor = network.sensor()
+        assert network.metric("trafficd_services") == count - 2
+        network.browse()
+        until(lambda count=count: len(network.records("label")) == count)
+        stop(sensor)
+    assert [label["trafficd"]["service"] for label in network.records("label")] == ["unknown", "unknown", "http", "tls"]
+
+
+def test_workers_share_one_fanout_group_log_and_endpoint(network):
+    sensor = network.sensor("-i wire --eve eve.json --workers 2 --filter udp")
+    assert network.run("ss -0 -e").stdout.count("fanout(id:") == 2
+    network.run(f"{DATAGRAMS} {SERVER} 2000")
+    until(lambda: network.metric("trafficd_flow_table_flows") == 2000)
+    assert network.metric("trafficd_packets_total") == 2000
+    stop(sensor)
+    assert sorted(flow["dest_port"] for flow in network.records("flow")) == list(range(1, 2001))
+    assert [alert["dest_ip"] for alert in network.records("alert")] == [SERVER]
 
 
 @pytest.mark.parametrize("interface", ["lo", "any"])
@@ -71,8 +96,9 @@ def test_a_vlan_tag_that_the_kernel_strips_is_kept(network):
     assert [(flow["vlan"], flow["flow"]["bytes_toserver"]) for flow in network.records("flow")] == [([42], 46)]
 
 
-def test_an_interface_goes_down_vanishes_and_returns(network):
-    sensor = network.sensor("-i wire --eve eve.json --filter udp")
+@pytest.mark.parametrize("workers", [1, 2])
+def test_an_interface_goes_down_vanishes_and_returns(network, workers):
+    sensor = network.sensor(f"-i wire --eve eve.json --filter udp --workers {workers}")
     for count, (away, back) in enumerate(
         [("set wire down", lambda: network.run("ip link set wire up")), ("delete wire", network.plug)], 1
     ):
@@ -96,14 +122,15 @@ def test_kernel_drops_are_counted(network):
     assert 0 < stats["capture"]["kernel_drops"] == 30000 - stats["decoder"]["pkts"]
 
 
-def test_reload_reopens_logs_keeps_flows_and_survives_bad_files(network):
+@pytest.mark.parametrize("workers", [1, 2])
+def test_reload_reopens_logs_keeps_flows_and_survives_bad_files(network, workers):
     settings = network.folder / "c.yaml"
     settings.write_text("host: before")
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(str(network.folder / "notify"))
         systemd.settimeout(20)
         sensor = network.sensor(
-            "-i wire --eve eve.json --config c.yaml --filter udp",
+            f"-i wire --eve eve.json --config c.yaml --filter udp --workers {workers}",
             env=os.environ | {"NOTIFY_SOCKET": systemd.getsockname()},
         )
         assert [systemd.recv(99) for _ in range(2)] == [b"READY=1", b"WATCHDOG=1"]

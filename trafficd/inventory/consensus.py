@@ -16,8 +16,8 @@ CANDIDATES = 4
 COUPLING = 250.0  # K (1 - e) / e, for some 27 protocols and an e of a tenth
 FADING = 0.95  # for each connection
 
-SETTLED, PURITY = 8, 3  # connections of the usual protocol, and how many of them for each of another
-LASTING, SETBACK = 12, 2  # a challenger's lead that is a change, and what a usual connection takes from it
+SETTLED, PURITY = 12, 3  # connections of the usual protocol, and how many of them for each of another
+LASTING, SETBACK = 14, 3  # a challenger's lead that is a change, and what a usual connection takes from it
 MEMORY = 1000  # connections
 
 SERVICE = row(
@@ -38,7 +38,7 @@ SERVICE = row(
     straying="i4",
     challenger="i2",
     lead="i4",
-    disputed="i4",  # strays since the challenge began
+    disputed=("i4", 2),  # agreeing and straying since the challenge began, which count once it has failed
     former="i2",
 )
 
@@ -82,16 +82,17 @@ def consensus(service: Row) -> int:
 @inline
 def follow(service: Row, label: int) -> int:
     """Take a connection's own label. If that completes a change, returns the protocol left behind, else `NONE`."""
+    service.disputed[wide(label != service.usual)] += 1
     if label == service.usual:
-        service.agreeing += 1
         service.lead = max(service.lead - SETBACK, 0)
     else:
-        service.disputed += 1
         if service.lead == 0:
             service.challenger = label
         service.lead += 1 if label == service.challenger else -1
     if service.lead == 0:
-        service.straying, service.disputed = service.straying + service.disputed, 0
+        service.agreeing += service.disputed[0]
+        service.straying += service.disputed[1]
+        service.disputed[0] = service.disputed[1] = 0
     if service.agreeing + service.straying > MEMORY:
         service.agreeing, service.straying, service.former = service.agreeing // 2, service.straying // 2, NONE
     needed = LASTING if service.agreeing >= SETTLED else service.agreeing + 1
@@ -104,10 +105,10 @@ def _succeed(service: Row) -> int:
     was = wide(service.usual)
     settled = service.agreeing >= max(SETTLED, PURITY * service.straying)
     news = settled and service.challenger != service.former
-    service.straying = 0 if settled else service.straying + service.agreeing
+    service.straying = service.disputed[0] + (0 if settled else service.straying + service.agreeing)
     service.former = was if settled else service.former
-    service.usual, service.agreeing = service.challenger, service.lead
-    service.lead = service.disputed = 0
+    service.usual, service.agreeing = service.challenger, service.disputed[1]
+    service.lead = service.disputed[0] = service.disputed[1] = 0
     for i in range(CANDIDATES):
         service.field[i] *= not settled or service.candidates[i] == service.usual
     return was if news else NONE

@@ -122,7 +122,8 @@ def _admit(services: Array, flow: Row) -> int:
     service = services[slot]
     service.high, service.low, service.port = flow.high[SERVER], flow.low[SERVER], flow.port[SERVER]
     service.version, service.tenant, service.first, service.last = flow.version, flow.tenant, flow.start, flow.end
-    service.flows = service.bytes = service.agreeing = service.straying = service.lead = service.disputed = 0
+    service.flows = service.bytes = service.agreeing = service.straying = 0
+    service.lead = service.disputed[0] = service.disputed[1] = 0
     service.usual = service.challenger = service.former = NONE
     for i in range(len(service.field)):
         service.candidates[i], service.field[i] = NONE, 0

@@ -1,0 +1,54 @@
+"""The Python API, and that the docs name every command and option."""
+
+import doctest
+import os
+import subprocess
+import sys
+
+import pytest
+from conftest import PCAPS, ROOT, records, trafficd
+
+from trafficd import Classifier, InputError, Model, Replay
+from trafficd.cli import trafficd as commands
+
+
+def test_the_examples_in_the_docs(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    failed, attempted = doctest.testfile(str(ROOT / "docs/python.md"), module_relative=False)
+    assert not failed and attempted > 5
+
+
+def test_flows_are_the_records_and_their_sizes_give_their_verdicts():
+    flows, written = list(Replay(PCAPS)), records(trafficd("replay", PCAPS, "--eve", "-").stdout, "flow")
+    assert [(f.id, str(f.src_ip), f.dest_port, f.label, f.reason, f.service) for f in flows] == [
+        (r["flow_id"], r["src_ip"], r["dest_port"], *map(r["trafficd"].get, ("label", "reason", "service")))
+        for r in written
+    ]
+    verdicts = Classifier(Model.load()).predict([f.sizes for f in flows], [f.gaps for f in flows])
+    assert verdicts == [(f.label, f.best, f.confidence, f.reason) for f in flows]
+
+
+def test_bad_input_is_named():
+    with pytest.raises(InputError, match="not a pcap"):
+        list(Replay(ROOT / "README.md"))
+    with pytest.raises(ValueError, match="2 sizes but 1 gaps"):
+        Classifier(Model.load()).predict([[1, -1]], [[0]])
+
+
+@pytest.mark.parametrize("name", commands.commands)
+def test_each_command_has_examples_and_is_in_the_manual(name):
+    assert f"trafficd {name}" in commands.commands[name].epilog
+    assert f"| `{name}" in (ROOT / "docs/commands.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("words", "offered"), [("sy", "plain,synth"), ("replay --wo", "plain,--workers"), ("replay x", "file,x")]
+)
+def test_shell_completion(words, offered):
+    asked = {
+        "_TRAFFICD_COMPLETE": "bash_complete",
+        "COMP_WORDS": f"trafficd {words}",
+        "COMP_CWORD": str(len(words.split())),
+    }
+    done = subprocess.run([sys.executable, "-m", "trafficd"], env=os.environ | asked, capture_output=True, text=True)
+    assert done.stdout.split() == [offered]

@@ -1,0 +1,84 @@
+import io
+import shutil
+import subprocess
+from collections import Counter
+from ipaddress import ip_network
+
+import numpy as np
+import pytest
+from conftest import PCAPS, need, trafficd
+from test_classifier import invented
+from traffic import frames_of, shipped_model
+
+from trafficd import Replay
+from trafficd.config import TrainingSettings
+from trafficd.hmm.bank import Bank, Member
+from trafficd.hmm.profile import Profile
+from trafficd.hmm.sampling import Sampler
+from trafficd.hmm.symbols import STREAMS
+from trafficd.synthesis import packets
+from trafficd.synthesis.flows import Synthesizer
+from trafficd.training.trainer import train
+
+
+def synthesized(path, model, label, count):
+    rng, file = np.random.default_rng(0), io.BytesIO()
+    packets.write(file, Synthesizer(model, label).flows(count, rng), 50000, rng)
+    path.write_bytes(file.getvalue())
+    return list(Replay(path, model=model))
+
+
+def test_the_sampler_draws_what_the_profiles_emit():
+    """Two classes of one column, against a background that the bank does not hold."""
+    emitted = np.array([[0.7, 0.25, 0.05], [0.5, 0.05, 0.45]])
+    transitions = np.array([[[1.0, 0, 0, 0]] * 4, [[0, 0, 1.0, 0]] * 4])
+    mixtures = [
+        [Member(1, Profile(transitions, np.append(1, p / emitted.mean(axis=0))[None]), np.ones(2))] for p in emitted
+    ]
+    sampler = Sampler(Bank.of(mixtures, 1), {(0, 0): np.arange(1, 4)}, np.ones(STREAMS + 1), alternating=True)
+    drawn = [np.bincount(sampler.draw(c, 20_000, np.random.default_rng(0)).codes[:, 0])[1:] / 20_000 for c in (0, 1)]
+    ratios = np.log(drawn[0] / drawn[1] * emitted[1] / emitted[0])  # the background cancels, however it was guessed
+    assert np.ptp(ratios) < 0.25
+
+
+def test_every_class_gets_its_label_back(tmp_path):
+    for label in shipped_model().classes:
+        flows = synthesized(tmp_path / "x.pcap", shipped_model(), label, 40)
+        assert Counter(flow.best if label == "ftp-data" else flow.label for flow in flows) == {label: 40}
+        assert len({flow.sizes for flow in flows}) > 10
+
+
+def test_most_draws_need_no_filter():
+    synthesizer = Synthesizer(shipped_model(), "smtp")
+    list(synthesizer.flows(1, np.random.default_rng(0)))
+    assert synthesizer.fitting > 0.8 * synthesizer.drawn
+
+
+@pytest.mark.parametrize("settings", [{}, {"unit": "packet", "features": ("joint",)}], ids=["bursts", "packets"])
+def test_a_users_model(settings, tmp_path):
+    model = train(invented(20, 0), TrainingSettings(**settings))
+    flows = synthesized(tmp_path / "x.pcap", model, model.classes[0].upper(), 100)
+    assert Counter(flow.label for flow in flows)[model.classes[0]] >= 95
+
+
+def test_tshark_finds_no_fault_and_nothing_in_it_is_real(tmp_path):
+    need("tshark")
+    flows = synthesized(path := tmp_path / "x.pcap", shipped_model(), "tls", 600)
+    checked = ["tshark", "-r", path, "-o", "ip.check_checksum:TRUE", "-o", "tcp.check_checksum:TRUE", "-Y"]
+    faults = "tcp.analysis.flags || _ws.malformed || _ws.expert.severity >= warning || frame.time_delta < 0"
+    sound = f"ip.checksum.status == 1 && tcp.checksum.status == 1 && !({faults})"
+    listed = subprocess.run([*checked, sound], capture_output=True, check=True).stdout
+    assert listed.count(b"\n") == len(frames_of(path)) == sum(flow.packets for flow in flows)
+    assert not any(any(frame.data[54:]) for frame in frames_of(path))
+    assert all(f.src_ip in ip_network("198.18.0.0/15") and f.dest_ip in ip_network("192.0.2.0/24") for f in flows)
+
+
+def test_the_command_is_seeded_and_replaces_only_its_own_files(tmp_path):
+    def made(seed):
+        trafficd("synth", "--label", "ssh", "--flows", 5, "--seed", seed, "--output", tmp_path / "x.pcap")
+        return (tmp_path / "x.pcap").read_bytes()
+
+    assert made(1) == made(1) != made(2)
+    real = shutil.copy(PCAPS / "web.pcap", tmp_path)
+    assert "never overwritten" in trafficd("synth", "--label", "ssh", "-o", real, status=1).stderr
+    assert "it has bittorrent, " in trafficd("synth", "--label", "shh", "-o", tmp_path / "y.pcap", status=1).stderr

@@ -1,0 +1,82 @@
+"""Any number of workers gives one worker's records."""
+
+import threading
+from unittest import mock
+
+import numpy as np
+import pytest
+from conftest import PCAPS, trafficd
+from network import until
+from traffic import replay_files
+
+from scenarios import attacks, harmless, wire
+from trafficd import InputError, Replay, intake, shard
+from trafficd.config import Config
+from trafficd.threads import in_parallel
+
+VICTIM = wire.ip(attacks.VICTIM)
+
+
+@pytest.fixture(scope="module")
+def busy(tmp_path_factory):
+    """Connections that reuse their ports, and a flood whose flows expire more than an outbox at once."""
+    rng = np.random.default_rng(0)
+    times, flood = harmless.arrivals(rng, 60, 0, 100), np.linspace(20, 21, 30_000)
+    served = harmless.connections(
+        rng, times, harmless.hosts(rng, 20, len(times)), VICTIM, rng.integers(80, 90, len(times))
+    )
+    served["sport"] = np.where(served["dst"] == VICTIM, 2000 + served["sport"] % 50, served["sport"])
+    served["dport"] = np.where(served["src"] == VICTIM, 2000 + served["dport"] % 50, served["dport"])
+    syns = wire.packets(flood, harmless.hosts(rng, len(flood)), VICTIM, wire.TCP, 1024, 443, flags=wire.SYN)
+    return wire.write(tmp_path_factory.mktemp("workers") / "busy.pcap", np.concatenate((served, syns)))
+
+
+def written(*captures, **settings):
+    parts = []
+    Replay(*captures, config=Config(**settings), on_records=lambda text: parts.append(bytes(text))).run()
+    return b"".join(parts)
+
+
+@pytest.mark.parametrize("turn", [1000, intake.TURN])
+@pytest.mark.parametrize("workers", [2, 5])
+def test_the_records_are_the_same_bytes(busy, workers, turn):
+    with mock.patch.object(intake, "TURN", turn):
+        alone = written(busy, PCAPS)
+        assert written(busy, PCAPS, workers=workers) == alone
+    assert alone.count(b'"reason":"timeout"') > 3 * shard.OUTBOX
+    assert b"tcp_reuse" in alone
+
+
+def test_a_flood_over_all_workers_is_one_incident(busy):
+    alerts = replay_files([busy], Config(workers=4)).alerts
+    assert [a["dest_ip"] for a in alerts if a["trafficd"]["kind"] == "syn-flood"] == [attacks.VICTIM]
+
+
+def test_label_records_are_the_same():
+    assert written(PCAPS, workers=3, label_records=True) == written(PCAPS, label_records=True)
+
+
+def test_public_captures(data):
+    """Tunnels, fragments and stray times, merged into one stream."""
+    folder = data / "protocols/captures/zeek"
+    assert written(folder, workers=3) == written(folder)
+
+
+def test_a_pipe(busy):
+    one, two = (trafficd("replay", "-", "--eve", "-", "--workers", n, input=busy.read_bytes()) for n in (1, 2))
+    assert one.stdout.count("\n") == two.stdout.count("\n") > 30_000
+    assert one.stderr == two.stderr
+
+
+def test_a_failure_on_any_thread_is_raised_and_ends_the_rest(tmp_path):
+    def fussy(number):
+        yield 1 / (number - 3)
+
+    before = threading.active_count()
+    with pytest.raises(ZeroDivisionError):
+        for _, shares in in_parallel([fussy, fussy], ([i, -1] for i in range(1000))):
+            list(map(list, shares))
+    (tmp_path / "bad.pcap").write_text("junk")
+    with pytest.raises(InputError, match="not a pcap"):
+        written(PCAPS, tmp_path / "bad.pcap", workers=2)
+    until(lambda: threading.active_count() <= before)
