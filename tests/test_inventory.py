@@ -50,12 +50,12 @@ def test_poor_fits_never_add_up_to_a_protocol(inventory):
 
 def test_a_lasting_change_is_told_once_and_a_blip_never(inventory):
     told, changes = feed(inventory, "a" * 30 + "b" * 8 + "a" * 30 + "b" * 40 + "c" * 40)
-    assert changes == [(68 + 13, "a", "b"), (108 + 13, "b", "c")]
-    assert told[67] + told[81] + told[-1] == "abc"
+    assert changes == [(68 + 13 + 8, "a", "b"), (108 + 13, "b", "c")]
+    assert told[67] + told[89] + told[-1] == "abc"
 
 
 def test_a_change_shows_through_some_mistakes(inventory):
-    assert [change[1:] for change in feed(inventory, "aaaaaaaac" * 5 + "bbbbbba" * 6)[1]] == [("a", "b")]
+    assert [change[1:] for change in feed(inventory, "aaaaaaaac" * 5 + "bbbbbba" * 8)[1]] == [("a", "b")]
 
 
 @pytest.mark.parametrize("share", [0.5, 0.3, 0.1])

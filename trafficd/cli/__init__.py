@@ -40,14 +40,26 @@ def example(*commands: str) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  {command}" for command in commands)
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog=example(
+        "trafficd replay day.pcap --report day.html",
+        "trafficd replay --help",
+        'eval "$(_TRAFFICD_COMPLETE=bash_source trafficd)"   # shell completion; or zsh_source',
+    ),
+)
 @click.version_option(package_name="trafficd", prog_name="trafficd")
 def trafficd() -> None:
     """Name the protocol of each TCP connection from packet sizes and timing alone."""
 
 
 @trafficd.command(
-    epilog=example("trafficd replay day.pcap --eve eve.json", "tcpdump -U -w - | trafficd replay - --eve -")
+    epilog=example(
+        "trafficd replay day.pcap --report day.html",
+        "trafficd replay rotated/ --eve eve.json --workers 4",
+        "trafficd replay archive/ --eve eve.json --scheduler tcp://10.0.0.1:8786",
+        "tcpdump -U -w - | trafficd replay - --eve -",
+    )
 )
 @captures
 @config
@@ -150,7 +162,9 @@ def compare(**options: Any) -> None:
     compare(**options)
 
 
-@trafficd.command(epilog=example("trafficd explain day.pcap --flow 1234567890123"))
+@trafficd.command(
+    epilog=example("trafficd explain day.pcap --flow 1234567890123", "trafficd explain one.pcap --report flow.html")
+)
 @click.argument("capture", type=FILE)
 @click.option("--flow", type=int, metavar="ID", help="A flow_id from replay's records. Default: the first connection.")
 @report
@@ -209,7 +223,10 @@ def train(**options: Any) -> None:
 
 
 @trafficd.command(
-    epilog=example("trafficd evaluate test.jsonl.gz --model model.npz", "trafficd evaluate by-protocol/ --folds 5")
+    epilog=example(
+        "trafficd evaluate test.jsonl.gz --model model.npz",
+        "trafficd evaluate by-protocol/ --folds 5 --report scores.html",
+    )
 )
 @inputs
 @labels

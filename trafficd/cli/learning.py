@@ -81,6 +81,8 @@ def export(
     if faults:
         sys.exit(1)
     log.info("%s: %d flows", output, count)
+    if output.is_file() and not flowfile.is_flow_file(output):
+        log.warning("`train` knows a flow file by its name; end this one in .jsonl or .jsonl.gz")
 
 
 def _export_on_cluster(

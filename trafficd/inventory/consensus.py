@@ -18,6 +18,7 @@ FADING = 0.95  # for each connection
 
 SETTLED, PURITY = 12, 3  # connections of the usual protocol, and how many of them for each of another
 LASTING, SETBACK = 14, 3  # a challenger's lead that is a change, and what a usual connection takes from it
+LONGEST = 60  # each earlier stray adds one to the lead that is needed, up to this, since mixtures come in bursts
 MEMORY = 1000  # connections
 
 SERVICE = row(
@@ -95,7 +96,7 @@ def follow(service: Row, label: int) -> int:
         service.disputed[0] = service.disputed[1] = 0
     if service.agreeing + service.straying > MEMORY:
         service.agreeing, service.straying, service.former = service.agreeing // 2, service.straying // 2, NONE
-    needed = LASTING if service.agreeing >= SETTLED else service.agreeing + 1
+    needed = min(LASTING + service.straying, LONGEST) if service.agreeing >= SETTLED else service.agreeing + 1
     return _succeed(service) if service.lead >= needed else NONE
 
 
