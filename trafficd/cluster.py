@@ -7,7 +7,7 @@ worker's death and nothing is doubled.
 import functools
 import logging
 import tempfile
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 CONNECT_WITHIN = 10  # seconds
-TASKS_AHEAD = 2  # for each of the cluster's threads; finished ones wait in its memory for their turn
+TASKS_AHEAD = 3  # for each of the cluster's threads; finished ones wait in its memory for their turn
 PARCEL_FILES, PARCEL_BYTES = 32, 1 << 26  # small captures are exported several to a task
 CLIENT_SETTINGS = {"distributed.admin.large-graph-warning-threshold": "1TB"}
 
@@ -85,13 +85,19 @@ class Cluster:
 
     def _run(self, task: Callable[..., Parcel[T]], groups: list[list[Path]], common: Any) -> Iterator[Parcel[T]]:
         shared = self._client.submit(tuple, common, pure=False)  # unlike scattered data, this outlives a worker
-        waiting, running = deque(groups), deque[tuple[list[Path], Any]]()
+        waiting, running = deque(groups), deque[tuple[list[Path], Any, str]]()
         while waiting or running:
-            most = TASKS_AHEAD * max(sum(self._client.nthreads().values()), 1)
-            while waiting and len(running) < most:
-                files = waiting.popleft()
-                running.append((files, self._client.submit(task, files, self._precious, shared, pure=False)))
-            files, future = running.popleft()
+            threads = self._client.nthreads() or {"": 1}
+            load = Counter(worker for _, future, worker in running if not future.done())
+            while waiting and len(running) < TASKS_AHEAD * sum(threads.values()):
+                # Left to itself, Dask would queue every task on the one worker that holds `shared`.
+                files, worker = waiting.popleft(), min(threads, key=lambda name: load[name] / threads[name])
+                place = {"workers": [worker], "allow_other_workers": True} if worker else {}
+                running.append(
+                    (files, self._client.submit(task, files, self._precious, shared, pure=False, **place), worker)
+                )
+                load[worker] += 1
+            files, future, _ = running.popleft()
             yield self._receive(future, files)
             self._progress(_size(files))
 
