@@ -13,7 +13,8 @@ from trafficd.config import Config, TrainingSettings
 from trafficd.training import evaluation
 from trafficd.training.trainer import train
 from trafficd.tuning import colony
-from trafficd.tuning.tuner import Tuner, count_features
+from trafficd.tuning.space import count_features
+from trafficd.tuning.tuner import Tuner
 
 COST = 0.0003  # the command's default
 

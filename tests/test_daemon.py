@@ -191,6 +191,21 @@ def test_without_af_packet_the_remedy_is_a_pipe(monkeypatch):
         Tap(Config(interfaces=("en0",)), Interfaces())
 
 
+def test_nothing_is_left_to_compile_once_capturing():
+    code = """if True:
+        import gc, numba
+        from trafficd.config import Config
+        from trafficd.daemon import sensor
+        sensor.compile_all(sensor.check(Config(workers=2)))
+        kernels = (k for k in gc.get_objects() if isinstance(k, numba.core.registry.CPUDispatcher))
+        print(*sorted(k.py_func.__module__ + "." + k.__name__ for k in kernels if not k.signatures))"""
+    idle = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    live = ("flows", "sharing", "output", "anomaly", "inventory", "capture.ring", "capture.decoder", "capture.clock")
+    assert [name for name in idle if name.removeprefix("trafficd.").startswith(live)] == [
+        "trafficd.inventory.services._label"  # for reports
+    ]
+
+
 def test_check(tmp_path):
     (tmp_path / "c.yaml").write_text(json.dumps({"eve": "nowhere/eve.json"}))
     assert "26 classes" in trafficd("check").stdout

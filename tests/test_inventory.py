@@ -44,18 +44,19 @@ def test_a_steady_runner_up_wins_over_scattered_guesses(inventory):
     assert feed(inventory, "bcbcbc", 0.55, rivals="aaaaaa")[0][-1] == "a"
 
 
-def test_poor_fits_never_add_up_to_a_protocol(inventory):
+def test_very_poor_fits_do_not_add_up_to_a_protocol(inventory):
     assert set(feed(inventory, "a" * 50, 0.2)[0]) == {"unknown"}
 
 
 def test_a_lasting_change_is_told_once_and_a_blip_never(inventory):
     told, changes = feed(inventory, "a" * 30 + "b" * 8 + "a" * 30 + "b" * 40 + "c" * 40)
-    assert changes == [(68 + 13 + 8, "a", "b"), (108 + 13, "b", "c")]
-    assert told[67] + told[89] + told[-1] == "abc"
+    assert changes == [(68 + 15 + 8, "a", "b"), (108 + 15, "b", "c")]
+    assert told[67] + told[91] + told[-1] == "abc"
 
 
 def test_a_change_shows_through_some_mistakes(inventory):
     assert [change[1:] for change in feed(inventory, "aaaaaaaac" * 5 + "bbbbbba" * 8)[1]] == [("a", "b")]
+    assert [change[1:] for change in feed(inventory, "a" * 30 + "c" * 6 + "b" * 40, hosts=2)[1]] == [("a", "b")]
 
 
 @pytest.mark.parametrize("share", [0.5, 0.3, 0.1])
@@ -63,13 +64,15 @@ def test_a_change_shows_through_some_mistakes(inventory):
 def test_a_service_that_always_mixed_two_has_not_changed(inventory, share, run):
     rng = np.random.default_rng(0)
     for host in range(1, 51):
-        mixed = np.repeat(["a", "b", *np.where(rng.random(500) < share, "b", "a")], run)
+        mixed = np.repeat(np.where(rng.random(500) < share, "b", "a"), run)
         assert feed(inventory, mixed.tolist(), hosts=host)[1] == []
 
 
 def test_long_turns_are_news_at_most_once(inventory):
     assert feed(inventory, ("a" * 10 + "b" * 10) * 50)[1] == []
     assert len(feed(inventory, ("a" * 40 + "b" * 40) * 50, hosts=2)[1]) == 1
+    assert len(feed(inventory, ("a" * 1100 + "b" * 1100) * 5, hosts=3)[1]) == 1
+    assert len(feed(inventory, ("a" * 100 + "b" * 100 + "c" * 100) * 5, hosts=4)[1]) == 2
 
 
 def test_it_is_bounded_and_a_crowd_does_not_push_out_a_busy_service(inventory):
@@ -86,7 +89,7 @@ def test_a_stored_inventory_goes_on_under_another_model(inventory, tmp_path):
     loaded = Inventory.load(tmp_path / "services.npz")
     loaded.use(["b", "x", "y"])  # so `feed`'s first class is now b
     assert list(loaded.services()) == list(inventory.services())
-    assert feed(loaded, "a" * 20)[1] == [(13, "c", "b")]
+    assert feed(loaded, "a" * 20)[1] == [(15, "c", "b")]
 
 
 def test_a_bad_file_of_our_own_is_set_aside_and_a_named_one_is_an_error(tmp_path, monkeypatch):
@@ -100,7 +103,7 @@ def test_a_bad_file_of_our_own_is_set_aside_and_a_named_one_is_an_error(tmp_path
 
 def test_in_a_replay_the_label_stays_the_flows_own_and_a_change_is_a_notice():
     sizes = {flow.label: flow.sizes for flow in Replay(PCAPS) if flow.label and (flow.confidence or 0) > 0.95}
-    labels = ["smtp"] * 14 + ["ssh"] * 16
+    labels = ["smtp"] * 18 + ["ssh"] * 18
     frames = [
         frame
         for i, label in enumerate(labels)
@@ -108,7 +111,7 @@ def test_in_a_replay_the_label_stays_the_flows_own_and_a_change_is_a_notice():
     ]
     result = replay(pcap(sorted(frames)))
     assert [flow["trafficd"]["label"] for flow in result.flows] == labels
-    assert [result.flows[i]["trafficd"]["service"] for i in (0, 15, -1)] == ["smtp", "smtp", "ssh"]
+    assert [result.flows[i]["trafficd"]["service"] for i in (0, 19, -1)] == ["smtp", "smtp", "ssh"]
     (alert,) = (alert for alert in result.alerts if alert["alert"]["signature_id"] == 1900012)
     assert alert["trafficd"] == {"kind": "service-changed", "before": "smtp", "after": "ssh"}
     assert (alert["dest_ip"], alert["dest_port"], alert["alert"]["severity"]) == (SERVER, 4000, 3)

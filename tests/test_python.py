@@ -31,8 +31,17 @@ def test_flows_are_the_records_and_their_sizes_give_their_verdicts():
 def test_bad_input_is_named():
     with pytest.raises(InputError, match="not a pcap"):
         list(Replay(ROOT / "README.md"))
-    with pytest.raises(ValueError, match="2 sizes but 1 gaps"):
-        Classifier(Model.load()).predict([[1, -1]], [[0]])
+    classifier = Classifier(Model.load())
+    for sizes, gaps in (
+        ([1, -1], [0]),
+        ([-(2**31)], [0]),
+        ([2**31], [0]),
+        ([0.5], [0]),
+        ([1], [-1]),
+        ([1], [float("nan")]),
+    ):
+        with pytest.raises(ValueError, match=r"sizes|gaps"):
+            classifier.predict([sizes], [gaps])
 
 
 @pytest.mark.parametrize("name", commands.commands)

@@ -94,7 +94,7 @@ def test_a_million_flows_make_a_small_page(view, tmp_path):
 
 
 def test_the_timeline_keeps_every_flow_and_byte_in_bounded_bins():
-    rng, timeline, total = np.random.default_rng(0), Timeline(3), 0
+    rng, timeline, total = np.random.default_rng(0), Timeline(3, 3600), 0
     for day in range(5):
         flows = np.zeros(3000, FLOW)
         flows["start"] = rng.integers(day * 86400 * SECOND, (day + 1) * 86400 * SECOND, len(flows))

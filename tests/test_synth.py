@@ -14,7 +14,7 @@ from trafficd import Replay
 from trafficd.config import TrainingSettings
 from trafficd.hmm.bank import Bank, Member
 from trafficd.hmm.profile import Profile
-from trafficd.hmm.sampling import Sampler
+from trafficd.hmm.sampling import Sampler, _background
 from trafficd.hmm.symbols import STREAMS
 from trafficd.synthesis import packets
 from trafficd.synthesis.flows import Synthesizer
@@ -39,6 +39,13 @@ def test_the_sampler_draws_what_the_profiles_emit():
     drawn = [np.bincount(sampler.draw(c, 20_000, np.random.default_rng(0)).codes[:, 0])[1:] / 20_000 for c in (0, 1)]
     ratios = np.log(drawn[0] / drawn[1] * emitted[1] / emitted[0])  # the background cancels, however it was guessed
     assert np.ptp(ratios) < 0.25
+
+
+def test_the_background_is_found_again():
+    rng = np.random.default_rng(0)
+    emitted = rng.dirichlet([0.02, 0.1, 0.4, 1.0], 3000)
+    found = _background(emitted / emitted.mean(axis=0))
+    assert found / found.sum() == pytest.approx(emitted.mean(axis=0), rel=0.1)
 
 
 def test_every_class_gets_its_label_back(tmp_path):

@@ -10,7 +10,7 @@ from network import until
 from traffic import replay_files
 
 from scenarios import attacks, harmless, wire
-from trafficd import InputError, Replay, intake, shard
+from trafficd import InputError, Replay, intake, sharing
 from trafficd.config import Config
 from trafficd.threads import in_parallel
 
@@ -43,7 +43,7 @@ def test_the_records_are_the_same_bytes(busy, workers, turn):
     with mock.patch.object(intake, "TURN", turn):
         alone = written(busy, PCAPS)
         assert written(busy, PCAPS, workers=workers) == alone
-    assert alone.count(b'"reason":"timeout"') > 3 * shard.OUTBOX
+    assert alone.count(b'"reason":"timeout"') > 3 * sharing.OUTBOX
     assert b"tcp_reuse" in alone
 
 
@@ -64,7 +64,8 @@ def test_public_captures(data):
 
 def test_a_pipe(busy):
     one, two = (trafficd("replay", "-", "--eve", "-", "--workers", n, input=busy.read_bytes()) for n in (1, 2))
-    assert one.stdout.count("\n") == two.stdout.count("\n") > 30_000
+    assert sorted(one.stdout.splitlines()) == sorted(two.stdout.splitlines())  # a pipe's batches are cut by chance
+    assert one.stdout.count("\n") > 30_000
     assert one.stderr == two.stderr
 
 

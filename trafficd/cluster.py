@@ -8,12 +8,13 @@ import functools
 import logging
 import tempfile
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import msgspec
 from isal import isal_zlib
 
 from trafficd.anomaly.alerts import Alert
@@ -21,9 +22,10 @@ from trafficd.anomaly.baseline import SHIPPED_BASELINE, Baseline
 from trafficd.capture.reader import Reader
 from trafficd.classify.model import SHIPPED_MODEL, Model
 from trafficd.config import Config
-from trafficd.files import STANDARD_STREAM, InputError, describe
+from trafficd.files import STANDARD_STREAM, InputError, describe, size_of
 from trafficd.output.tally import Totals
 from trafficd.replay import Replay
+from trafficd.setup import Setup
 from trafficd.training import flowfile, sources
 from trafficd.training.labels import Labels
 
@@ -53,7 +55,7 @@ class Parcel(Generic[T]):
         return map(isal_zlib.decompress, self.packed)
 
     def reader(self, precious: Path | None) -> Reader:
-        return Reader(precious, warn=self.warnings.append, fail=self.faults.append)
+        return Reader(precious, warnings=self.warnings, faults=self.faults)
 
 
 class Cluster:
@@ -70,6 +72,7 @@ class Cluster:
             Path(config.model or SHIPPED_MODEL).read_bytes(),
             Path(config.baseline or SHIPPED_BASELINE).read_bytes(),
         )
+        config = msgspec.structs.replace(config, host=config.hostname)  # not that of whichever worker
         return self._run(_replay, [folders[folder] for folder in sorted(folders)], (config, *contents))
 
     def export(self, files: Sequence[Path], labels: Labels | None, config: Config) -> Iterator[Parcel[int]]:
@@ -80,7 +83,7 @@ class Cluster:
                 groups.append([])
                 size = 0
             groups[-1].append(file)
-            size += _size([file])
+            size += size_of([file])
         return self._run(_export, groups, (Path.cwd(), labels, config))
 
     def _run(self, task: Callable[..., Parcel[T]], groups: list[list[Path]], common: Any) -> Iterator[Parcel[T]]:
@@ -99,7 +102,7 @@ class Cluster:
                 load[worker] += 1
             files, future, _ = running.popleft()
             yield self._receive(future, files)
-            self._progress(_size(files))
+            self._progress(size_of(files))
 
     def _receive(self, future: Any, files: list[Path]) -> Parcel[T]:
         from distributed import KilledWorker
@@ -144,10 +147,6 @@ def connect(
             yield Cluster(client, precious, progress)
 
 
-def _size(files: Iterable[Path]) -> int:
-    return sum(file.stat().st_size for file in files if file.is_file())
-
-
 @functools.lru_cache(maxsize=1)
 def _load(*contents: bytes) -> tuple[Model, Baseline]:
     """The client's own model and baseline, which the workers need not be able to reach."""
@@ -162,16 +161,8 @@ def _replay(
     files: list[Path], precious: Path | None, common: tuple[Config, bytes, bytes]
 ) -> Parcel[tuple[Totals, list[Alert]]]:
     config, parcel, alerts = common[0], Parcel[tuple[Totals, list[Alert]]](), list[Alert]()
-    model, baseline = _load(*common[1:])
-    run = Replay(
-        *files,
-        model=model,
-        baseline=baseline,
-        config=config,
-        on_alert=alerts.append,
-        on_records=parcel.add if config.eve else None,
-        reader=parcel.reader(precious),
-    )
+    setup, sink = Setup(config, *_load(*common[1:])), parcel.add if config.eve else None
+    run = Replay(*files, config=setup, on_alert=alerts.append, on_records=sink, reader=parcel.reader(precious))
     run.run()
     parcel.result = run.pipeline.totals(), alerts
     return parcel
@@ -183,8 +174,11 @@ def _export(files: list[Path], precious: Path | None, common: tuple[Path, Labels
     connections = sources.Connections(config.training.packet_cap, config.flows, parcel.reader(precious))
     labelled = 0
     for file in files:
-        for examples in flowfile.in_batches(sources.examples_in(file, labels, connections, folder)):
-            parcel.add(flowfile.encode(examples))
-            labelled += sum(bool(example.label) for example in examples)
+        try:
+            for examples in flowfile.in_batches(sources.examples_in(file, labels, connections, folder)):
+                parcel.add(flowfile.encode(examples))
+                labelled += sum(bool(example.label) for example in examples)
+        except (InputError, OSError) as error:  # of a flow file, or of this capture's labels
+            parcel.faults.append(describe(error))
     parcel.result = labelled
     return parcel

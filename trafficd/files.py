@@ -58,6 +58,10 @@ def refuse_overwrite(outputs: Iterable[Path | None], inputs: Iterable[Path | Non
                     raise InputError(output, "that is a model or another archive; choose another name for the output")
 
 
+def size_of(files: Iterable[Path]) -> int:
+    return sum(file.stat().st_size for file in files if file.is_file())
+
+
 def first_existing(outputs: Iterable[Path | None]) -> Path | None:
     """An output whose content would be replaced."""
     return next((path for path in outputs if path and path.is_file() and path.stat().st_size), None)

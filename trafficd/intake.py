@@ -8,10 +8,10 @@ import numpy as np
 from trafficd.capture.clock import Clock
 from trafficd.capture.decoder import Decoder
 from trafficd.flows import index
-from trafficd.records import PACKET, Array, Batch, Horizon, Source, Turn, joined
+from trafficd.records import PACKET, Array, Batch, Source, Turn, joined
 
-MOST_HELD = 1 << 20  # packets that wait to be put in order
 TURN = 1 << 15  # packets
+MOST_HELD, MOST_PARTS = 1 << 20, 256
 
 
 class Intake:
@@ -35,46 +35,72 @@ class Intake:
 
     def _in_order(self, source: Source) -> Iterator[Array]:
         """Packets from files gather until there is a turn's worth, however small the files. Others go on at once."""
-        room, count = np.empty(0, PACKET), 0  # the first `count` have gathered
-        held: list[Array] = []  # interleaved packets, each part in time order
+        tray, held = _Tray(), _Held()
         for item in source:
-            if isinstance(item, Batch):
-                if count + len(item.frames) > len(room) or item.interleaved:
-                    yield room[:count]
-                    room, count = room[count:], 0
-                if len(item.frames) > len(room):
-                    room = np.empty(max(len(item.frames), TURN), PACKET)
-                packets = room[count : count + len(item.frames)]
-                self.decoder.decode(item.data, item.frames, packets)
-                if item.interleaved or held:
-                    held.append(packets if (np.diff(packets["time"]) >= 0).all() else _merged([packets]))
-                    room = room[len(packets) :]
-                elif item.stored:
-                    count += len(packets)
-                else:
-                    yield room[: count + len(packets)]
-                    room, count = room[count + len(packets) :], 0
-                continue
-            if held:
-                due, held = _split(held, item)
-                yield due
-            if item.passing:
-                tick = np.zeros(1, PACKET)  # of no frames: it only moves the clock
-                tick["time"] = item.time
-                yield tick
-        yield _merged(held) if held else room[:count]
+            if not isinstance(item, Batch):
+                yield held.until(item.time)
+                if item.passing:
+                    tick = np.zeros(1, PACKET)  # of no frames: it only moves the clock
+                    tick["time"] = item.time
+                    yield tick
+            elif item.interleaved or held.parts:
+                yield tray.take()
+                held.add(self.decoder.decode(item, np.empty(len(item.frames), PACKET)))
+            else:
+                if not tray.fits(len(item.frames)):
+                    yield tray.take()
+                self.decoder.decode(item, tray.extend(len(item.frames)))
+                if not item.stored:
+                    yield tray.take()
+        yield tray.take()
+        yield held.until(np.iinfo(np.int64).max)
 
 
-def _split(held: list[Array], horizon: Horizon) -> tuple[Array, list[Array]]:
-    """The packets up to the horizon in order, and those that wait on. If too many would, the earlier half goes."""
-    time = horizon.time
-    if sum(map(len, held)) > MOST_HELD:
-        times = np.concatenate([part["time"] for part in held])
-        time = max(time, np.partition(times, len(times) // 2)[len(times) // 2])
-    cuts = [bisect_right(part["time"], time) for part in held]
-    due = [part[:cut] for part, cut in zip(held, cuts, strict=True) if cut]
-    waiting = [part[cut:] for part, cut in zip(held, cuts, strict=True) if cut < len(part)]
-    return _merged(due) if due else held[0][:0], waiting
+class _Tray:
+    """Room in which batches are decoded end to end. What is taken is never written to again."""
+
+    def __init__(self) -> None:
+        self._room, self._used = np.empty(0, PACKET), 0
+
+    def fits(self, count: int) -> bool:
+        return self._used + count <= len(self._room)
+
+    def extend(self, count: int) -> Array:
+        """Room for more. Unless they fit, what is there must have been taken."""
+        if not self.fits(count):
+            self._room = np.empty(max(count, TURN), PACKET)
+        self._used += count
+        return self._room[self._used - count : self._used]
+
+    def take(self) -> Array:
+        taken, self._room, self._used = self._room[: self._used], self._room[self._used :], 0
+        return taken
+
+
+class _Held:
+    """Packets of sources that overlap in time, waiting to be put in order."""
+
+    def __init__(self) -> None:
+        self.parts: list[Array] = []  # each in time order
+
+    def add(self, packets: Array) -> None:
+        self.parts.append(packets if (np.diff(packets["time"]) >= 0).all() else _merged([packets]))
+        if len(self.parts) > MOST_PARTS:
+            self.parts = [_merged(self.parts)]
+
+    def until(self, time: int) -> Array:
+        """Take out those up to this time. If too many wait, the earlier half goes too."""
+        if sum(map(len, self.parts)) > MOST_HELD:
+            times = np.concatenate([part["time"] for part in self.parts])
+            time = max(time, np.partition(times, len(times) // 2)[len(times) // 2])
+        due, waiting = [], []
+        for part in self.parts:
+            if cut := bisect_right(part["time"], time):
+                due.append(part[:cut])
+            if cut < len(part):  # a view of a few would keep all the rest in memory
+                waiting.append(joined([part[cut:]]) if cut > len(part) // 2 else part[cut:])
+        self.parts = waiting
+        return _merged(due) if due else np.empty(0, PACKET)
 
 
 def _merged(parts: list[Array]) -> Array:

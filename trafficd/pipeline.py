@@ -12,9 +12,10 @@ from trafficd.inventory.services import Inventory
 from trafficd.output.alerts import eve_fields
 from trafficd.output.eve import Eve, record
 from trafficd.output.tally import Tally, Totals
-from trafficd.records import Array, Judged, Skip, Source, spelled
+from trafficd.records import Array, Judged, Skip, Source, Turn, spelled
 from trafficd.setup import Setup
-from trafficd.shard import Shard, deal, merged
+from trafficd.shard import Shard, Task
+from trafficd.sharing import deal, merged
 from trafficd.threads import in_parallel
 
 Sink = Callable[[bytes | memoryview], object]
@@ -57,7 +58,7 @@ class Pipeline:
 
     def flows(self, source: Source) -> Iterator[Judged]:
         """Run, and yield the flows as their records are written."""
-        rounds = (deal(turn, self.setup, len(self._shards)) for turn in self._intake.turns(source))
+        rounds = map(self._tasks, self._intake.turns(source))
         for (task, *_), shares in in_parallel([shard.work for shard in self._shards], rounds):
             if task.setup is not self._in_use:
                 self._use(task.setup)
@@ -69,6 +70,10 @@ class Pipeline:
                 if finished:
                     self._finish(finished.rows, finished.verdicts)
                     yield finished
+
+    def _tasks(self, turn: Turn) -> list[Task]:
+        setup = self.setup
+        return [Task(hand, setup) for hand in deal(turn, len(self._shards))]
 
     def _finish(self, rows: Array, verdicts: Array) -> None:
         self._raise(self.watchman.on_flows(rows, verdicts, self.inventory.learn(rows, verdicts)))

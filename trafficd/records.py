@@ -265,6 +265,10 @@ def steps_of(sizes: Sequence[int], gaps: Sequence[float] | None = None) -> Array
         raise ValueError(f"it has {len(sizes)} sizes but {len(gaps)} gaps")
     if 0 in sizes:
         raise ValueError("a size is 0, but only packets with data belong")
+    if len(sizes) and not (max(map(abs, sizes)) < 2**31 and sum(sizes) % 1 == 0 and min(map(abs, sizes)) >= 1):
+        raise ValueError("sizes must be whole numbers of bytes, under 2 GiB")
+    if gaps is not None and len(gaps) and not (min(gaps) >= 0 and sum(gaps) < 1e12):
+        raise ValueError("gaps must be seconds, and not negative")
     steps = np.zeros(len(sizes), STEP)
     steps["size"], steps["gap"] = sizes, 0 if gaps is None else gaps
     return steps
@@ -354,6 +358,14 @@ class Harvest(NamedTuple):
 
     flows: Flows
     events: Array
+
+
+class Produce(NamedTuple):
+    """What a shard hands on."""
+
+    events: Array | None = None
+    finished: Judged | None = None
+    decided: Judged | None = None  # flows that are still open
 
 
 def witnessed(rows: Array) -> Array:

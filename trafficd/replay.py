@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from trafficd import config as settings
 from trafficd.anomaly.alerts import Alert
-from trafficd.anomaly.baseline import Baseline
 from trafficd.capture import bpf
 from trafficd.capture.reader import Reader, find
 from trafficd.classify.classifier import spell
@@ -48,17 +47,17 @@ class Replay:
         self,
         *captures: str | PathLike[str],
         model: Model | None = None,
-        baseline: Baseline | None = None,
-        config: str | PathLike[str] | Config | None = None,
-        on_alert: Callable[[Alert], object] = lambda _: None,
+        config: str | PathLike[str] | Config | Setup | None = None,
+        on_alert: Callable[[Alert], object] | None = None,
         on_records: Sink | None = None,
         reader: Reader | None = None,
     ) -> None:
-        config = config if isinstance(config, Config) else settings.load(Path(config) if config else None)
-        self._setup = Setup(config, model or Model.load(config.model), baseline or Baseline.load(config.baseline))
-        reader = reader or Reader()
-        self._source = bpf.filtered(reader.stream(find(map(Path, captures))), config.filter)
-        self.pipeline = Pipeline(self._setup, reader.interfaces, Outputs(on_records, on_alert))
+        if not isinstance(config, Config | Setup):
+            config = settings.load(Path(config) if config else None)
+        self._setup = config if isinstance(config, Setup) else Setup.load(config, model)
+        self.reader = reader = reader or Reader()
+        self._source = bpf.filtered(reader.stream(find(map(Path, captures))), self._setup.config.filter)
+        self.pipeline = Pipeline(self._setup, reader.interfaces, Outputs(on_records, on_alert or Outputs.alert))
 
     def batches(self) -> Iterator[Judged]:
         """The flows as arrays, with no Python for each."""

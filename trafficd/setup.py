@@ -14,5 +14,5 @@ class Setup:
     baseline: Baseline
 
     @staticmethod
-    def load(config: Config) -> "Setup":
-        return Setup(config, Model.load(config.model), Baseline.load(config.baseline))
+    def load(config: Config, model: Model | None = None) -> "Setup":
+        return Setup(config, model or Model.load(config.model), Baseline.load(config.baseline))

@@ -1,15 +1,12 @@
-"""A worker's share of the flows, and the merging of all shares into what one worker would have made."""
+"""A worker's share of the flows: its table and its classifier."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from trafficd.announcer import Announcer
 from trafficd.classify.classifier import Classifier
-from trafficd.flows.table import OUTBOX, FlowTable
-from trafficd.jit import kernel, wide
-from trafficd.records import PACKET, SECOND, Array, Judged, Turn, joined
+from trafficd.flows.table import FlowTable
+from trafficd.records import Judged, Produce, Turn
 from trafficd.setup import Setup
 
 
@@ -18,12 +15,6 @@ class Task(NamedTuple):
 
     turn: Turn
     setup: Setup
-
-
-class Produce(NamedTuple):
-    events: Array | None = None
-    finished: Judged | None = None
-    decided: Judged | None = None  # flows that are still open
 
 
 class Shard:
@@ -44,58 +35,3 @@ class Shard:
                 yield Produce(events if len(events) else None, finished)
         for decided in self._announcer.decisions(self._classifier, task.turn.time) if self._announcer else ():
             yield Produce(decided=decided)
-
-
-def deal(turn: Turn, setup: Setup, shards: int) -> list[Task]:
-    """A task for each shard, with the packets of the flows whose hashes lie in its part of their range."""
-    if shards == 1:
-        return [Task(turn, setup)]
-    hands, counts = np.empty((shards, len(turn.packets)), PACKET), np.zeros(shards, np.int64)
-    _deal(turn.packets, hands, counts)
-    return [Task(turn._replace(packets=hand[:count]), setup) for hand, count in zip(hands, counts, strict=True)]
-
-
-@kernel
-def _deal(packets: Array, hands: Array, counts: Array) -> None:
-    """All timers must run when one table's would, so at each new second and at the end the others get a blank."""
-    second = -1
-    for i in range(len(packets)):
-        owner, before, second = wide(packets[i].hash) * len(hands) >> 32, second, packets[i].clock // SECOND
-        everyone = second != before or i == len(packets) - 1
-        for shard in range(len(hands)) if everyone else range(owner, owner + 1):
-            hands[shard, counts[shard]] = packets[i]
-            if shard != owner:
-                hands[shard, counts[shard]].frames = hands[shard, counts[shard]].version = 0
-            counts[shard] += 1
-
-
-def merged(shares: list[Iterator[Produce]]) -> Iterator[Produce]:
-    """One turn's produce in one table's order, its finished flows cut at every `OUTBOX`, whatever the shards."""
-    events, decided, held = list[Array](), list[Judged](), [list[Judged]() for _ in shares]
-    while True:
-        for share, parts in zip(shares, held, strict=True):  # once each has as many, the first of all are at hand
-            while sum(len(part.rows) for part in parts) < OUTBOX and (produce := next(share, None)):
-                events += [] if produce.events is None else [produce.events]
-                parts += [produce.finished] if produce.finished else []
-                decided += [produce.decided] if produce.decided else []
-        if not any(held):
-            break
-        yield Produce(finished=_take_first(held))
-    if events:
-        every = joined(events)
-        yield Produce(every if len(shares) == 1 else joined([every], np.lexsort((every["serial"], every["noted"]))))
-    if decided:
-        flows = Judged.join(decided)
-        yield Produce(decided=flows.take(np.lexsort((flows.rows["id"], flows.rows["start"]))))
-
-
-def _take_first(held: list[list[Judged]]) -> Judged:
-    """Remove the first `OUTBOX` flows from those that the shards have handed on."""
-    counts = [sum(len(part.rows) for part in parts) for parts in held]
-    flows = Judged.join([part for parts in held for part in parts])
-    order = np.lexsort((flows.rows["queued"], flows.rows["left"])) if len(held) > 1 else np.arange(counts[0])
-    owners = np.repeat(np.arange(len(held)), counts)[order[OUTBOX:]]
-    for shard, parts in enumerate(held):
-        rest = order[OUTBOX:][owners == shard]
-        parts[:] = [flows.take(rest)] if len(rest) else []
-    return flows if len(held) == 1 and not held[0] else flows.take(order[:OUTBOX])

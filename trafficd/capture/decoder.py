@@ -7,7 +7,7 @@ import numpy as np
 from trafficd.capture import fragments, internet, link, tunnels
 from trafficd.capture.layers import CURSOR, FIRST_LAYER, HEADER, MAX_HEADERS, Layer, reject
 from trafficd.jit import parser, parser_kernel, prefetch
-from trafficd.records import PACKET, Array, Row, Skip, row
+from trafficd.records import PACKET, Array, Batch, Row, Skip, row
 
 AHEAD = 8
 TOTALS = row(frames="i8", bytes="i8")
@@ -29,9 +29,10 @@ class Decoder:
         datagrams, heads = np.zeros(fragments.DATAGRAMS, fragments.DATAGRAM), np.zeros(fragments.DATAGRAMS, PACKET)
         self._memory = Memory(np.zeros(1, PACKET), np.zeros(1, CURSOR), datagrams, heads, self.totals, self.skipped)
 
-    def decode(self, data: Array, frames: Array, packets: Array) -> None:
-        """Fill in a packet for each frame."""
-        _decode(data, frames, packets, self._memory)
+    def decode(self, batch: Batch, packets: Array) -> Array:
+        """Fill in a packet for each frame, and return them."""
+        _decode(batch.data, batch.frames, packets, self._memory)
+        return packets
 
     def finish(self) -> None:
         """Give up on the fragments that still wait."""

@@ -41,8 +41,8 @@ class Reader:
     precious: Path | None = None
     progress: Callable[[int], None] = lambda _: None  # hears of each stretch of bytes read
     interfaces: Interfaces = field(default_factory=Interfaces)
-    warn: Callable[[str], object] = lambda text: log.warning("%s", text)
-    fail: Callable[[str], object] | None = None  # if given, it hears of a bad file and the others are still read
+    warnings: list[str] = field(default_factory=list)  # of files that were cut short or damaged
+    faults: list[str] | None = None  # if given, a bad file is only listed here, and the others are still read
 
     def stream(self, paths: Sequence[Path]) -> Iterator[Batch | Horizon]:
         """Files as the one stream that they were: rotated ones in turn, and those that overlap in time merged."""
@@ -65,9 +65,13 @@ class Reader:
         try:
             yield from self._read(path)
         except (InputError, OSError) as error:
-            if not self.fail:
+            if self.faults is None:
                 raise
-            self.fail(describe(error))
+            self.faults.append(describe(error))
+
+    def _warn(self, text: str) -> None:
+        log.warning("%s", text)
+        self.warnings.append(text)
 
     def _read(self, path: Path) -> Iterator[Batch]:
         packets = position = 0
@@ -81,7 +85,7 @@ class Reader:
                         self.progress(file.tell() - position)
                         position = file.tell()
         except CutShort:
-            self.warn(f"{path}: cut short in its last packet; the {packets} whole ones were used")
+            self._warn(f"{path}: cut short in its last packet; the {packets} whole ones were used")
         except FormatError as error:
             cause = str(error)
             if not packets or isinstance(error, Unsupported):
@@ -89,7 +93,7 @@ class Reader:
             if self.precious:
                 remedy = f"remove {self.precious} to replace it with a partial result"
                 raise InputError(path, f"{cause} after packet {packets}; {remedy}") from error
-            self.warn(f"{path}: {cause}; only the {packets} packets before that were used")
+            self._warn(f"{path}: {cause}; only the {packets} packets before that were used")
 
 
 def _open(path: Path, stack: ExitStack) -> tuple[io.BufferedReader, io.BufferedIOBase]:

@@ -16,7 +16,7 @@ from trafficd.anomaly.baseline import Baseline
 from trafficd.capture import bpf, reader
 from trafficd.cli import terminal
 from trafficd.compare import logs, matching, timing
-from trafficd.files import InputError, first_existing, refuse_overwrite, require_writable
+from trafficd.files import InputError, first_existing, refuse_overwrite, require_writable, size_of
 from trafficd.replay import Replay
 from trafficd.text import Table, counted
 from trafficd.training import normal
@@ -41,7 +41,7 @@ def learn_baseline(
     require_writable(output)
     known, sample = Baseline.load(chosen.baseline), normal.Sample()
     accepted = normal.read_accepted(accept) if accept else None
-    with terminal.progress("Listening", terminal.size_of(files)) as advance:
+    with terminal.progress("Listening", size_of(files)) as advance:
         source = bpf.filtered(reader.Reader(first_existing([output]), advance).stream(files), chosen.filter)
         alarms = normal.listen(sample, source, chosen, known, accepted)
     if not (accepted or any(runs.mass for runs in sample.runs())):
@@ -76,7 +76,7 @@ def compare(
     chosen, files = settings.load(config, baseline=baseline), reader.find(captures)
     entries, attacks = list(logs.read(theirs)), matching.read_truth(truth) if truth else None
     timeline, alerts = timing.Timeline(entries), list[Alert]()
-    with terminal.progress("Replaying", terminal.size_of(files)) as advance:
+    with terminal.progress("Replaying", size_of(files)) as advance:
         for flows in Replay(
             *files, config=chosen, on_alert=alerts.append, reader=reader.Reader(progress=advance)
         ).batches():

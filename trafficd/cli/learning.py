@@ -25,6 +25,7 @@ from trafficd.files import (
     first_existing,
     refuse_overwrite,
     require_writable,
+    size_of,
 )
 from trafficd.records import OTHER
 from trafficd.text import Table, counted
@@ -61,7 +62,7 @@ def reading(
     files = sources.find_inputs(inputs, labels)
     refuse_overwrite([output], [*files, labels], archives=True)
     known = Labels(labels) if labels else None
-    with terminal.progress("Reading", terminal.size_of(files)) as advance:
+    with terminal.progress("Reading", size_of(files)) as advance:
         connections = sources.Connections(packet_cap, config.flows, reader.Reader(first_existing([output]), advance))
         yield sources.read_examples(files, known, connections)
 
@@ -95,7 +96,7 @@ def _export_on_cluster(
     refuse_overwrite([output], [*files, labels])
     known, matched = Labels(labels.absolute()) if labels else None, list[int]()
     with (
-        terminal.progress("Reading", terminal.size_of(files)) as advance,
+        terminal.progress("Reading", size_of(files)) as advance,
         connect(address, files, first_existing([output]), advance) as cluster,
     ):
 

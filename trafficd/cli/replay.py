@@ -13,18 +13,17 @@ import click
 
 from trafficd import config as settings
 from trafficd.anomaly.alerts import Alert
-from trafficd.anomaly.baseline import Baseline
 from trafficd.capture import bpf, reader
-from trafficd.classify.model import Model
 from trafficd.cli import terminal
 from trafficd.cli.summary import summarise
 from trafficd.config import Config
-from trafficd.files import STANDARD_STREAM, Draft, drafting, first_existing, refuse_overwrite
+from trafficd.files import STANDARD_STREAM, Draft, drafting, first_existing, refuse_overwrite, size_of
 from trafficd.output.alerts import FirstAlerts, fast_line
 from trafficd.output.eve import record
 from trafficd.output.tally import Totals
 from trafficd.pipeline import Outputs, Sink
 from trafficd.replay import Replay
+from trafficd.setup import Setup
 
 
 def replay(
@@ -40,58 +39,47 @@ def replay(
     refuse_overwrite(paths, [*files, config, settings.path(chosen.model), settings.path(chosen.baseline)])
     if chosen.filter:
         bpf.compile_filter(chosen.filter)
-    model, baseline = Model.load(chosen.model), Baseline.load(chosen.baseline)
-    alerts, streaming, faults = FirstAlerts(), not (scheduler or files[0].is_file()), 0
+    setup, alerts = Setup.load(chosen), FirstAlerts()
     try:
         with ExitStack() as stack:
-            advance = stack.enter_context(terminal.progress("Replaying", terminal.size_of(files)))
+            advance = stack.enter_context(terminal.progress("Replaying", size_of(files)))
             source = reader.Reader(first_existing(paths), advance)
-            *logs, page = (stack.enter_context(drafting(path)) if path else None for path in paths)
-            eve, fast = (_sink(draft, streaming) if draft else None for draft in logs)
-
-            def on_alert(alert: Alert) -> None:
-                alerts.add(alert)
-                if fast:
-                    fast(fast_line(alert))
-
-            if streaming:
-                _outlast_one_interrupt()
+            eve, fast, page = (stack.enter_context(drafting(path)) if path else None for path in paths)
+            outputs = _outputs(eve, fast, alerts, streaming=not (scheduler or files[0].is_file()))
             if scheduler:
-                totals, faults = _on_cluster(scheduler, files, chosen, source, Outputs(eve, on_alert))
-                terminal.explain_faults(faults, logs)
+                totals, faults = _on_cluster(scheduler, files, chosen, source, outputs)
+                terminal.explain_faults(faults, (eve, fast))
             else:
-                run = Replay(
-                    *files,
-                    model=model,
-                    baseline=baseline,
-                    config=chosen,
-                    on_alert=on_alert,
-                    on_records=eve,
-                    reader=source,
-                )
-                if page:
-                    page.file.write(_report(captures, run, source, alerts))
-                else:
-                    run.run()
-                totals = run.pipeline.totals()
-            if eve:
-                eve(record(totals.time or time.time_ns(), "stats", {"stats": totals.stats}, chosen.hostname))
+                run = Replay(*files, config=setup, on_alert=outputs.alert, on_records=outputs.eve, reader=source)
+                totals, faults = _here(captures, run, alerts, page), 0
+            if outputs.eve:
+                outputs.eve(record(totals.time or time.time_ns(), "stats", {"stats": totals.stats}, chosen.hostname))
         summarise(totals, alerts, stderr=STANDARD_STREAM in paths)
+        if faults:
+            sys.exit(1)
     except BrokenPipeError:  # the reader has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    if faults:
-        sys.exit(1)
 
 
-def _report(captures: Sequence[Path], run: Replay, source: reader.Reader, alerts: FirstAlerts) -> bytes:
-    from trafficd.report.capture import page
-    from trafficd.report.digest import Digest
+def _outputs(eve: Draft | None, fast: Draft | None, alerts: FirstAlerts, streaming: bool) -> Outputs:
+    def on_alert(alert: Alert) -> None:
+        alerts.add(alert)
+        if fast:
+            _sink(fast, streaming)(fast_line(alert))
 
-    digest, warn = Digest(run.pipeline.setup.model.classes), source.warn
-    source.warn = lambda text: [listener(text) for listener in (warn, digest.warn)]
-    for flows in run.batches():
-        digest.add(flows)
-    return page(captures, digest, alerts, run.pipeline.totals(), run.pipeline.inventory)
+    if streaming:
+        _outlast_one_interrupt()
+    return Outputs(_sink(eve, streaming) if eve else None, on_alert)
+
+
+def _here(captures: Sequence[Path], run: Replay, alerts: FirstAlerts, report: Draft | None) -> Totals:
+    if report:
+        from trafficd.report.capture import page
+
+        report.file.write(page(captures, run, alerts))
+    else:
+        run.run()
+    return run.pipeline.totals()
 
 
 def _on_cluster(

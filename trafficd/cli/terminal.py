@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import rich.table
 from rich import box
@@ -46,7 +45,7 @@ def progress(task: str, total: float | None) -> Iterator[Callable[[float], None]
     from rich.progress import Progress
 
     with Progress(console=console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        number = bar.add_task(task, total=total)
+        number = bar.add_task(task, total=total or None)
         yield lambda done: bar.advance(number, done)
 
 
@@ -74,7 +73,3 @@ def explain_faults(faults: int, drafts: Iterable[Draft | None]) -> None:
         for draft in drafts:
             if draft and (name := draft.step_aside()):
                 log.error("it is in %s, since a partial result replaces no file", name)
-
-
-def size_of(files: Iterable[Path]) -> int | None:
-    return sum(file.stat().st_size for file in files if file.is_file()) or None

@@ -1,10 +1,12 @@
 """`trafficd tune`."""
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
+import click
 import msgspec
 import yaml
 
@@ -22,6 +24,8 @@ log = logging.getLogger(__name__)
 def tune(
     inputs: Sequence[Path], labels: Path | None, budget: float, cost: float, output: Path, config: Path | None
 ) -> None:
+    if math.isnan(cost):
+        raise click.UsageError("--cost must be a number")
     deadline, chosen = time.monotonic() + budget, settings.load(config)
     refuse_overwrite([output], [config])
     require_writable(output)

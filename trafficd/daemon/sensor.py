@@ -182,20 +182,24 @@ def check(config: Config) -> Setup:
             raise InputError(
                 path, "cannot write there: it is a folder" if path.is_dir() else "cannot write there: no such folder"
             )
+    if config.inventory:
+        state.restore(config)
     return setup
 
 
 def compile_all(setup: Setup) -> None:
-    """Take one made-up packet with data through every kernel, so that none is compiled while capturing."""
+    """Take a made-up request and reply through every kernel, so that none is compiled while capturing."""
     from trafficd.capture.ring import BLOCK, index_block
 
-    packet = bytes.fromhex(
+    packets = bytearray.fromhex(
         "45000029 00000000 40060000 c0000201 c0000202 04000050 00000001 00000000 50020000 00000000 00"
+        "45000029 00000000 40060000 c0000202 c0000201 00500400 00000001 00000003 50140000 00000000 00"
     )
-    frames, block = np.zeros(1, FRAME), np.zeros(BLOCK, np.uint8)
+    frames, block, length = np.zeros(2, FRAME), np.zeros(BLOCK, np.uint8), len(packets) // 2
     index_block(block, block.view(np.uint32), 0, 0, 0, frames)
-    frames[["time", "captured", "length", "link"]] = SECOND, len(packet), len(packet), RAW_IP
+    frames[["time", "captured", "length", "link"]] = SECOND, length, length, RAW_IP
+    frames["offset"] = 0, length
     anomaly = msgspec.structs.replace(setup.config.anomaly, enabled=True)
-    small = msgspec.structs.replace(setup.config, flows=FlowSettings(capacity=16), anomaly=anomaly, workers=1)
+    small = msgspec.structs.replace(setup.config, flows=FlowSettings(capacity=16), anomaly=anomaly)
     pipeline = Pipeline(Setup(small, setup.model, setup.baseline), Interfaces(), Outputs(len), live=True)
-    pipeline.run([Batch(np.frombuffer(bytearray(packet), np.uint8), frames), Horizon(3 * SECOND, passing=True)])
+    pipeline.run([Batch(np.frombuffer(packets, np.uint8), frames), Horizon(3 * SECOND, passing=True)])

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -31,11 +32,12 @@ def restore(config: Config) -> Inventory:
         return Inventory()
     try:
         return Inventory.load(path)
-    except InputError as error:
+    except (InputError, OSError) as error:
         if config.inventory:
             raise
-        kept = path.replace(path.with_suffix(f".{int(path.stat().st_mtime)}.bad"))
-        log.warning("%s; it is now %s, and the inventory starts afresh", error, kept.name)
+        log.warning("%s; the inventory starts afresh", describe(error))
+        with suppress(OSError):
+            log.info("kept it as %s", path.replace(path.with_suffix(f".{int(path.stat().st_mtime)}.bad")))
         return Inventory()
 
 

@@ -8,10 +8,12 @@ import numpy as np
 
 from trafficd.hmm.bank import SCALE, Bank
 from trafficd.hmm.symbols import STREAMS, Symbols
-from trafficd.hmm.trellis import DELETE, INSERT, SIDE_ODDS
+from trafficd.hmm.trellis import DELETE, IMPOSSIBLE, INSERT, SIDE_ODDS
 from trafficd.records import Array
 
 ROUNDS, STATES_SEEN = 12, 2000
+LAST_RESORT = -1e4  # a walk can always insert, if nothing else is open to it
+ONLY_INSERT = np.where(np.arange(4) == INSERT, 0, IMPOSSIBLE)
 
 
 def _odds(scores: Array) -> Array:
@@ -76,11 +78,12 @@ class Sampler:
         state = np.full(len(profiles), DELETE)
         while len(going := np.flatnonzero(done < lengths)):
             moves = self._bank.moves[profiles[going], column[going], state[going]] / self._weights[STREAMS]
-            moves = np.maximum(moves - [SIDE_ODDS, SIDE_ODDS, 0, 0], -1e4)
-            moves[column[going] == self._bank.lengths[profiles[going]]] = [-1e6, -1e6, 0, -1e6]
+            moves[:, :INSERT] -= SIDE_ODDS
+            moves[:, INSERT] = np.maximum(moves[:, INSERT], LAST_RESORT)
+            moves[column[going] == self._bank.lengths[profiles[going]]] = ONLY_INSERT
             turning = self._alternating & (done[going] > 0)
             was = sides[going, done[going] - 1]
-            moves[turning, was[turning]] = -1e6
+            moves[turning, was[turning]] = IMPOSSIBLE
             step = state[going] = _draw(_odds(moves), rng)
             inserted = np.where(turning, 1 - was, rng.integers(2, size=len(going)))
             sides[going, done[going]] = np.where(step < INSERT, step, inserted)

@@ -9,17 +9,18 @@ to the service's field. Old evidence fades, and only the strongest few protocols
 import math
 
 from trafficd.jit import inline, wide
-from trafficd.records import Row, row
+from trafficd.records import SECOND, Row, row
 
 NONE = 0  # the number of "no protocol that the model knows"
 CANDIDATES = 4
 COUPLING = 250.0  # K (1 - e) / e, for some 27 protocols and an e of a tenth
 FADING = 0.95  # for each connection
 
-SETTLED, PURITY = 12, 3  # connections of the usual protocol, and how many of them for each of another
-LASTING, SETBACK = 14, 3  # a challenger's lead that is a change, and what a usual connection takes from it
+SETTLED, PURITY = 16, 3  # connections of the usual protocol, and how many of them for each of another
+LASTING, SETBACK = 16, 3  # a challenger's lead that is a change, and what a usual connection takes from it
 LONGEST = 60  # each earlier stray adds one to the lead that is needed, up to this, since mixtures come in bursts
 MEMORY = 1000  # connections
+FAMILIAR = 30 * 86400 * SECOND  # so long after a change, a protocol of before is no news
 
 SERVICE = row(
     high="i8",
@@ -39,8 +40,10 @@ SERVICE = row(
     straying="i4",
     challenger="i2",
     lead="i4",
-    disputed=("i4", 2),  # agreeing and straying since the challenge began, which count once it has failed
-    former="i2",
+    held_agreeing="i4",  # since the challenge began; these two count once it has failed
+    held_straying="i4",
+    formers=("i2", 2),
+    changed="i8",
 )
 
 
@@ -83,33 +86,39 @@ def consensus(service: Row) -> int:
 @inline
 def follow(service: Row, label: int) -> int:
     """Take a connection's own label. If that completes a change, returns the protocol left behind, else `NONE`."""
-    service.disputed[wide(label != service.usual)] += 1
     if label == service.usual:
+        service.held_agreeing += 1
         service.lead = max(service.lead - SETBACK, 0)
+    elif label == service.challenger or service.lead == 0:
+        service.challenger = label
+        service.held_straying += 1
+        service.lead += 1
     else:
-        if service.lead == 0:
-            service.challenger = label
-        service.lead += 1 if label == service.challenger else -1
+        service.lead -= 1
     if service.lead == 0:
-        service.agreeing += service.disputed[0]
-        service.straying += service.disputed[1]
-        service.disputed[0] = service.disputed[1] = 0
+        service.agreeing += service.held_agreeing
+        service.straying += service.held_straying
+        service.held_agreeing = service.held_straying = 0
     if service.agreeing + service.straying > MEMORY:
-        service.agreeing, service.straying, service.former = service.agreeing // 2, service.straying // 2, NONE
+        service.agreeing, service.straying = service.agreeing // 2, service.straying // 2
     needed = min(LASTING + service.straying, LONGEST) if service.agreeing >= SETTLED else service.agreeing + 1
     return _succeed(service) if service.lead >= needed else NONE
 
 
 @inline
 def _succeed(service: Row) -> int:
-    """The challenger becomes the usual protocol. Going back to the one before is a mixture's habit, not news."""
-    was = wide(service.usual)
+    """The challenger becomes the usual protocol. Going back to one of before is a mixture's habit, not news."""
+    was, formers = wide(service.usual), service.formers
+    if service.last - service.changed > FAMILIAR:
+        formers[0] = formers[1] = NONE
     settled = service.agreeing >= max(SETTLED, PURITY * service.straying)
-    news = settled and service.challenger != service.former
-    service.straying = service.disputed[0] + (0 if settled else service.straying + service.agreeing)
-    service.former = was if settled else service.former
-    service.usual, service.agreeing = service.challenger, service.disputed[1]
-    service.lead = service.disputed[0] = service.disputed[1] = 0
-    for i in range(CANDIDATES):
-        service.field[i] *= not settled or service.candidates[i] == service.usual
+    news = settled and service.challenger != formers[0] and service.challenger != formers[1]
+    if settled:
+        formers[1] = formers[1] if formers[0] == service.challenger else formers[0]
+        formers[0], service.changed = was, service.last
+        for i in range(CANDIDATES):
+            service.field[i] *= service.candidates[i] == service.challenger
+    service.straying = service.held_agreeing + (0 if settled else service.straying + service.agreeing)
+    service.usual, service.agreeing = service.challenger, service.held_straying
+    service.lead = service.held_agreeing = service.held_straying = 0
     return was if news else NONE

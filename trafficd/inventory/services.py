@@ -80,7 +80,7 @@ class Inventory:
             slots, inventory.names = arrays["slots"], header.names
             archive.require(header.names[0] == UNKNOWN and len(set(header.names)) == len(header.names), "names")
             archive.require(slots.ndim == 1 and ((slots >= 0) & (slots < CAPACITY)).all(), "slots")
-            for name in ("candidates", "usual", "challenger", "former"):
+            for name in ("candidates", "usual", "challenger", "formers"):
                 archive.require(((arrays[name] >= 0) & (arrays[name] < len(header.names))).all(), name)
             archive.require(np.isfinite(arrays["field"]).all(), "field")
             for name in _FIELDS:
@@ -123,8 +123,8 @@ def _admit(services: Array, flow: Row) -> int:
     service.high, service.low, service.port = flow.high[SERVER], flow.low[SERVER], flow.port[SERVER]
     service.version, service.tenant, service.first, service.last = flow.version, flow.tenant, flow.start, flow.end
     service.flows = service.bytes = service.agreeing = service.straying = 0
-    service.lead = service.disputed[0] = service.disputed[1] = 0
-    service.usual = service.challenger = service.former = NONE
+    service.lead = service.held_agreeing = service.held_straying = service.changed = 0
+    service.usual = service.challenger = service.formers[0] = service.formers[1] = NONE
     for i in range(len(service.field)):
         service.candidates[i], service.field[i] = NONE, 0
     return slot

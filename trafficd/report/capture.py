@@ -17,16 +17,23 @@ from trafficd.output.alerts import FirstAlerts, when
 from trafficd.output.quality import remarks
 from trafficd.output.tally import Totals
 from trafficd.records import SECOND, UNKNOWN, Array, Reason, address, spelled
+from trafficd.replay import Replay
 from trafficd.report.digest import Digest, Group
 from trafficd.report.page import GREY, Section, new_figure, render, tick
 from trafficd.text import Table, counted
 
-ROWS, GROUPS, SERIES, BARS, NAMED_INPUTS = 100, 25, 8, 100, 3
+ROWS, GROUPS, SERIES, BARS, NAMED_INPUTS, WARNINGS = 100, 25, 8, 100, 3, 10
 STRAYS, FAR = 0.02, 10  # this share of the bins is left off the chart, if that many times further out than the rest
 COLOURS = [colormaps["tab10"](i) for i in (0, 1, 2, 3, 4, 5, 6, 8, 9)]
 
 
-def page(inputs: Sequence[Path], digest: Digest, alerts: FirstAlerts, totals: Totals, inventory: Inventory) -> bytes:
+def page(inputs: Sequence[Path], run: Replay, alerts: FirstAlerts) -> bytes:
+    """Run the replay, whose alerts must go to `alerts`, and report on it."""
+    setup = run.pipeline.setup
+    digest = Digest(setup.model.classes, setup.config.flows.timeouts.active)
+    for flows in run.batches():
+        digest.add(flows)
+    totals, inventory = run.pipeline.totals(), run.pipeline.inventory
     stats, names = totals.stats, ", ".join(path.name or str(path) for path in inputs[:NAMED_INPUTS])
     alarms = {kind: count for kind, count in totals.alerts.items() if SIGNATURES[kind].severity != NOTICE}
     notices = {kind: count for kind, count in totals.alerts.items() if kind not in alarms}
@@ -43,7 +50,7 @@ def page(inputs: Sequence[Path], digest: Digest, alerts: FirstAlerts, totals: To
         for name, kinds in (("Alarms", alarms), ("Notices", notices))
         if any(kinds.values())
     ]
-    flaws = digest.warnings + remarks(stats)
+    flaws = [f"{warning}." for warning in run.reader.warnings[:WARNINGS]] + remarks(stats)
     sections = [
         _traffic(digest, totals),
         _incidents(alerts, sum(alarms.values()), sum(notices.values())),

@@ -12,7 +12,6 @@ from trafficd.records import SECOND, SERVER, TCP, UDP, UNKNOWN, Array, Ending, J
 MOST_BINS, MOST_PIECES = 2048, 128
 MOST_KEYS = 20_000  # past this, the rarer half is forgotten
 MOST_PORTS = 100  # of a group
-MOST_WARNINGS = 10
 SHAPE_BURSTS, SHAPE_STEP = 3, 3.0  # alike flows begin with bursts of the same power of this
 SHAPED = (Reason.TOO_SHORT, Reason.POOR_FIT, Reason.AMBIGUOUS)
 
@@ -20,14 +19,14 @@ SHAPED = (Reason.TOO_SHORT, Reason.POOR_FIT, Reason.AMBIGUOUS)
 class Timeline:
     """Flows and bytes by time and series. Only bins with traffic are kept, so a stray timestamp costs just one."""
 
-    def __init__(self, series: int) -> None:
-        self.width, self._series = SECOND // 1024, series
+    def __init__(self, series: int, active_timeout: int) -> None:
+        self.width, self._series, self._period = SECOND // 1024, series, active_timeout * SECOND
         self._cells, self._amounts = np.zeros(0, np.int64), np.zeros((2, 0))
 
     def add(self, rows: Array, series: Array) -> None:
         """A flow counts when it starts, and its bytes are spread over the time that its record covers."""
         ends = np.maximum(rows["end"], rows["start"])
-        starts = np.where(rows["reported_before"], np.maximum(rows["start"], ends - 3600 * SECOND), rows["start"])
+        starts = np.where(rows["reported_before"], np.maximum(rows["start"], ends - self._period), rows["start"])
         pieces = np.minimum((ends - starts) // self.width + 1, MOST_PIECES)
         owner = np.repeat(np.arange(len(rows)), pieces)
         place = np.arange(len(owner)) - np.repeat(np.cumsum(pieces) - pieces, pieces)
@@ -60,22 +59,16 @@ class Group:
 
 
 class Digest:
-    def __init__(self, classes: list[str]) -> None:
+    def __init__(self, classes: list[str], active_timeout: int) -> None:
         self.classes, self.series = classes, [*classes, UNKNOWN, "(udp)", "(icmp)"]
-        self.timeline = Timeline(len(self.series))
+        self.timeline = Timeline(len(self.series), active_timeout)
         self.span = (np.inf, -np.inf)
-        self.warnings: list[str] = []
         self.unknowns: dict[tuple[int, ...], Group] = {}  # by reason and shape
         self.displaced = Counter[tuple[int, ...]]()  # by version, address, port and class
         self._usual = np.ones((len(classes), 1 << 16), bool)
         for c, name in enumerate(classes):
             if ports := WELL_KNOWN.get(name):
                 self._usual[c] = np.isin(np.arange(1 << 16), ports)
-
-    def warn(self, text: str) -> None:
-        """Of a file that is cut short or damaged."""
-        if len(self.warnings) < MOST_WARNINGS:
-            self.warnings.append(f"{text}.")
 
     def add(self, flows: Judged) -> None:
         rows, _, verdicts = flows

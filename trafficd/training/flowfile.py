@@ -25,8 +25,8 @@ BATCH = 4096
 class Line(msgspec.Struct, kw_only=True):
     label: Annotated[str, Meta(max_length=MAX_NAME)] | None = None
     group: str | int | None = None
-    sizes: list[Annotated[int, Meta(gt=-(2**31), lt=2**31)]]
-    gaps: list[Annotated[float, Meta(ge=0, le=1e10)]] | None = None
+    sizes: list[int]
+    gaps: list[float] | None = None
     version: int = VERSION
 
 
