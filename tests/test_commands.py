@@ -2,6 +2,7 @@ import csv
 import gzip
 import json
 import os
+import select
 import shutil
 import subprocess
 import sys
@@ -86,13 +87,15 @@ def test_a_closed_pipe_ends_quietly(tmp_path):
     assert (done.returncode, done.stderr, len(done.stdout.splitlines())) == (0, "", 1)
 
 
-def test_a_pipe_streams_its_results():
-    frames = framed(conversation()) + framed(conversation(ports=(5, 6)), start=1_800_000_100)
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_pipe_streams_its_results(pack):
+    frames = framed(conversation([9, -9])) + framed(conversation([], ports=(5, 6)), start=1_800_000_100)
     with subprocess.Popen(
         [sys.executable, "-m", "trafficd", "replay", "-", "--eve", "-"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as process:
-        process.stdin.write(pcap(frames))
+        process.stdin.write(pack(pcap(frames)))
         process.stdin.flush()
+        assert select.select([process.stdout], [], [], 120)[0]
         assert json.loads(process.stdout.readline())["dest_port"] == 443
 
 

@@ -57,6 +57,13 @@ def test_a_replay(view, tmp_path):
     assert "cut.pcap: cut short" in page.locator(".finding").last.inner_text()
 
 
+def test_a_report_replaces_only_a_page(tmp_path):
+    (flows := tmp_path / "f.jsonl").write_text('{"label": "ssh", "sizes": [21, -41]}\n')
+    for command in (["evaluate", PCAPS], ["replay", PCAPS], ["explain", PCAPS / "web.pcap"]):
+        assert "not a page" in trafficd(*command, "--report", flows, status=1).stderr
+    assert "ssh" in flows.read_text()
+
+
 def test_an_empty_capture(view, tmp_path):
     (tmp_path / "empty.pcap").write_bytes(pcap([]))
     trafficd("replay", tmp_path / "empty.pcap", "--report", tmp_path / "r.html")

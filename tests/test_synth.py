@@ -1,5 +1,4 @@
 import io
-import shutil
 import subprocess
 from collections import Counter
 from ipaddress import ip_network
@@ -23,7 +22,7 @@ from trafficd.training.trainer import train
 
 def synthesized(path, model, label, count):
     rng, file = np.random.default_rng(0), io.BytesIO()
-    packets.write(file, Synthesizer(model, label).flows(count, rng), 50000, rng)
+    packets.write(file, Synthesizer(model, label).flows(count, rng), 0, 50000, rng)
     path.write_bytes(file.getvalue())
     return list(Replay(path, model=model))
 
@@ -80,12 +79,18 @@ def test_tshark_finds_no_fault_and_nothing_in_it_is_real(tmp_path):
     assert all(f.src_ip in ip_network("198.18.0.0/15") and f.dest_ip in ip_network("192.0.2.0/24") for f in flows)
 
 
+def test_files_can_be_replayed_together(tmp_path):
+    for name, label, seed in (("a", "ssh", 0), ("b", "smtp", 0), ("c", "smtp", 1)):
+        trafficd("synth", "--label", label, "--flows", 40, "--seed", seed, "-o", tmp_path / f"{name}.pcap")
+    assert Counter((f.label, f.service) for f in Replay(tmp_path)) == {("ssh", "ssh"): 40, ("smtp", "smtp"): 80}
+
+
 def test_the_command_is_seeded_and_replaces_only_its_own_files(tmp_path):
     def made(seed):
         trafficd("synth", "--label", "ssh", "--flows", 5, "--seed", seed, "--output", tmp_path / "x.pcap")
         return (tmp_path / "x.pcap").read_bytes()
 
     assert made(1) == made(1) != made(2)
-    real = shutil.copy(PCAPS / "web.pcap", tmp_path)
+    (real := tmp_path / "real.pcap").write_bytes(made(1) + (PCAPS / "web.pcap").read_bytes()[24:])
     assert "never overwritten" in trafficd("synth", "--label", "ssh", "-o", real, status=1).stderr
     assert "it has bittorrent, " in trafficd("synth", "--label", "shh", "-o", tmp_path / "y.pcap", status=1).stderr

@@ -83,6 +83,15 @@ def test_no_group_is_in_two_parts(flows):
     assert sum(map(len, parts)) == len(set.union(*parts)) == 50
 
 
+def test_other_settings_are_carried_over_and_never_wiped(flows, tmp_path):
+    (site := tmp_path / "site.yaml").write_text("host: mine\nanomaly: {suppress: [{kind: beacon}]}\n")
+    assert "--config" in trafficd("tune", flows, "--budget", 1, "-o", site, status=1).stderr
+    for _ in range(2):
+        trafficd("tune", flows, "--budget", 1, "--config", site, "-o", tmp_path / "new.yaml")
+    assert config.load(tmp_path / "new.yaml") == config.load(site)
+    trafficd("tune", flows, "--budget", 1, "-o", tmp_path / "new.yaml", status=1)
+
+
 def test_too_few_groups_get_a_message(tmp_path):
     (tmp_path / "f.jsonl").write_text('{"label": "a", "sizes": [1, -2]}\n{"label": "b", "sizes": [9, -9]}\n')
     assert "5 captures or groups" in trafficd("tune", tmp_path / "f.jsonl", "-o", tmp_path / "s.yaml", status=1).stderr

@@ -1,12 +1,14 @@
 """Any number of workers gives one worker's records."""
 
+import subprocess
+import sys
 import threading
 from unittest import mock
 
 import numpy as np
 import pytest
-from conftest import PCAPS, trafficd
-from network import until
+from conftest import PCAPS, records, trafficd
+from network import stop, until
 from traffic import replay_files
 
 from scenarios import attacks, harmless, wire
@@ -67,6 +69,28 @@ def test_a_pipe(busy):
     assert sorted(one.stdout.splitlines()) == sorted(two.stdout.splitlines())  # a pipe's batches are cut by chance
     assert one.stdout.count("\n") > 30_000
     assert one.stderr == two.stderr
+
+
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_sigterm_finishes_the_flows_of_a_pipe_that_goes_on(tmp_path, workers):
+    command = [
+        sys.executable,
+        "-m",
+        "trafficd",
+        "replay",
+        "-",
+        "--eve",
+        eve := tmp_path / "eve.json",
+        "--workers",
+        workers,
+    ]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as replay:
+        replay.stdin.write((PCAPS / "attacks.pcap").read_bytes())
+        replay.stdin.flush()
+        until(lambda: eve.exists() and "syn-flood" in eve.read_text(), 100)
+        stop(replay)
+    written = eve.read_text()
+    assert len(records(written, "flow")) == records(written, "stats")[0]["stats"]["flow"]["total"] > 900
 
 
 def test_a_failure_on_any_thread_is_raised_and_ends_the_rest(tmp_path):

@@ -9,7 +9,8 @@ import logging
 import tempfile
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -33,7 +34,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-CONNECT_WITHIN = 10  # seconds
+CONNECT_WITHIN, LOOK_EVERY = 10, 2  # seconds
 TASKS_AHEAD = 3  # for each of the cluster's threads; finished ones wait in its memory for their turn
 PARCEL_FILES, PARCEL_BYTES = 32, 1 << 26  # small captures are exported several to a task
 CLIENT_SETTINGS = {"distributed.admin.large-graph-warning-threshold": "1TB"}
@@ -104,13 +105,24 @@ class Cluster:
             yield self._receive(future, files)
             self._progress(size_of(files))
 
+    def _wait(self, future: Any) -> Any:
+        told = False
+        while True:
+            with suppress(TimeoutError):
+                return future.result(timeout=LOOK_EVERY)
+            if not (told or self._client.nthreads()):
+                told = True
+                log.info("the cluster has no workers; waiting for one")
+
     def _receive(self, future: Any, files: list[Path]) -> Parcel[T]:
         from distributed import KilledWorker
 
         try:
-            parcel: Parcel[T] = future.result()
+            parcel: Parcel[T] = self._wait(future)
         except KilledWorker:
             parcel = Parcel(faults=[f"{files[0].parent}: every worker that tried these captures died"])
+        except CancelledError as error:
+            raise InputError("the cluster", "the scheduler has gone, or has cancelled the work") from error
         except InputError:
             raise
         except Exception as error:
@@ -119,7 +131,7 @@ class Cluster:
         for warning in parcel.warnings:
             log.warning("%s", warning)
         for fault in parcel.faults:
-            log.error("%s", fault)
+            log.error("on the cluster, %s", fault)
         self.faults += len(parcel.faults)
         return parcel
 
@@ -130,20 +142,22 @@ def connect(
 ) -> Iterator[Cluster]:
     if pipes := [file for file in files if file == STANDARD_STREAM or file.is_fifo()]:
         raise InputError(pipes[0], "a cluster cannot read a pipe")
+    if not address.strip():  # Dask would start a cluster of its own
+        raise InputError("--scheduler", "the address is empty")
     try:
         import dask
         from distributed import Client
     except ImportError as error:
         raise InputError("--scheduler", "it needs Dask; install trafficd with its extra: '.[cluster]'") from error
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # what matters comes as an exception
+    for name in [*logging.root.manager.loggerDict, "asyncio"]:  # what matters comes as an exception
+        if name.startswith(("distributed", "tornado", "asyncio")):
+            logging.getLogger(name).disabled = True
     with dask.config.set(CLIENT_SETTINGS):
         try:
             client = Client(address, timeout=CONNECT_WITHIN, set_as_default=False)
-        except (OSError, ValueError, AssertionError) as error:
+        except (OSError, ValueError, AssertionError, TypeError) as error:
             raise InputError(address, "no Dask scheduler answers there; give one such as tcp://host:8786") from error
         with client:
-            if not client.nthreads():
-                log.info("%s has no workers yet; waiting", address)
             yield Cluster(client, precious, progress)
 
 

@@ -1,5 +1,6 @@
 """Reading and writing the user's files, so that a failure is named and loses nothing."""
 
+import itertools
 import os
 import re
 import secrets
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 STANDARD_STREAM = Path("-")
+PAGE = b"<!doctype html"
 CAPTURE_NAME = re.compile(r"\.(pcap|pcapng|cap)\d*(\.gz)?$", re.IGNORECASE)
 CAPTURE_MAGICS = {
     bytes.fromhex(m)[::order] for m in ("a1b2c3d4", "a1b23c4d", "a1b2cd34", "0a0d0d0a") for order in (1, -1)
@@ -91,7 +93,8 @@ class Draft:
         """An incomplete result must not replace a file. Returns the name that it takes instead, if any."""
         if not (self._scratch and first_existing([self._target])):
             return None
-        self._target = self._target.with_name(f"partial-{self._target.name}")
+        names = (f"partial-{f'{n}-' if n else ''}{self._target.name}" for n in itertools.count())
+        self._target = next(path for path in map(self._target.with_name, names) if not path.exists())
         return self._target
 
     def publish(self) -> None:
@@ -116,6 +119,18 @@ def drafting(path: Path) -> Iterator[Draft]:
         draft.publish()
     finally:
         draft.close()
+
+
+def require_page(report: Path | None) -> None:
+    """A report replaces only a page. Anything else is an input that was taken for the report's name."""
+    if report and first_existing([report]) and report.suffix.lower() not in (".html", ".htm"):
+        with report.open("rb") as file:
+            if file.read(len(PAGE)).lower() != PAGE:
+                raise InputError(
+                    report, "that is not a page, so no report replaces it; name a .html file after --report"
+                )
+    if report:
+        require_writable(report)
 
 
 def require_writable(path: Path) -> None:

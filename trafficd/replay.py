@@ -46,7 +46,7 @@ class Replay:
     def __init__(
         self,
         *captures: str | PathLike[str],
-        model: Model | None = None,
+        model: Model | str | PathLike[str] | None = None,
         config: str | PathLike[str] | Config | Setup | None = None,
         on_alert: Callable[[Alert], object] | None = None,
         on_records: Sink | None = None,
@@ -54,6 +54,7 @@ class Replay:
     ) -> None:
         if not isinstance(config, Config | Setup):
             config = settings.load(Path(config) if config else None)
+        model = model if isinstance(model, Model | None) else Model.load(Path(model))
         self._setup = config if isinstance(config, Setup) else Setup.load(config, model)
         self.reader = reader = reader or Reader()
         self._source = bpf.filtered(reader.stream(find(map(Path, captures))), self._setup.config.filter)

@@ -2,12 +2,14 @@
 
 import io
 import logging
+import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Event
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from trafficd.capture import pcap, pcapng
 from trafficd.capture.gunzip import Gunzip
 from trafficd.capture.interfaces import Interfaces
 from trafficd.capture.pcap import FormatError, Unsupported
+from trafficd.capture.pipe import Pipe
 from trafficd.files import CAPTURE_MAGICS, CAPTURE_NAME, STANDARD_STREAM, InputError, describe
 from trafficd.records import FRAME, SECOND, Array, Batch, Horizon
 
@@ -41,6 +44,7 @@ class Reader:
     precious: Path | None = None
     progress: Callable[[int], None] = lambda _: None  # hears of each stretch of bytes read
     interfaces: Interfaces = field(default_factory=Interfaces)
+    ended: Event = field(default_factory=Event)  # setting it ends any pipe
     warnings: list[str] = field(default_factory=list)  # of files that were cut short or damaged
     faults: list[str] | None = None  # if given, a bad file is only listed here, and the others are still read
 
@@ -77,7 +81,7 @@ class Reader:
         packets = position = 0
         try:
             with ExitStack() as stack:
-                file, stream = _open(path, stack)
+                file, stream = _open(path, stack, self.ended)
                 for batch in _batches(stream, self.interfaces, CHUNK):
                     packets += len(batch.frames)
                     yield batch._replace(stored=file.seekable())
@@ -96,12 +100,14 @@ class Reader:
             self._warn(f"{path}: {cause}; only the {packets} packets before that were used")
 
 
-def _open(path: Path, stack: ExitStack) -> tuple[io.BufferedReader, io.BufferedIOBase]:
+def _open(path: Path, stack: ExitStack, ended: Event | None = None) -> tuple[io.BufferedReader, io.BufferedIOBase]:
     """The file, and its content once any compression is undone."""
     piped = path == STANDARD_STREAM
-    file = stack.enter_context(open(sys.stdin.fileno() if piped else path, "rb", closefd=not piped))  # noqa: SIM115
+    raw = stack.enter_context(io.FileIO(sys.stdin.fileno() if piped else os.fspath(path), closefd=not piped))
+    # With more than a byte in its buffer, `readinto1` would sit on that and wait for a pipe.
+    file: io.BufferedReader = io.BufferedReader(Pipe(raw, ended) if ended and not raw.seekable() else raw, 1)
     if file.peek(1).startswith(GZIP):
-        return file, io.BufferedReader(Gunzip(file))
+        return file, io.BufferedReader(Gunzip(file), 1)
     return file, file
 
 

@@ -106,7 +106,10 @@ class Classifier:
         """A verdict on each flow, given its sizes and perhaps its gaps as in a flow file."""
         if not isinstance(sizes, Sequences):
             flows = zip(sizes, strict=True) if gaps is None else zip(sizes, gaps, strict=True)
-            sizes = Sequences.of([steps_of(*flow) for flow in flows])
+            try:
+                sizes = Sequences.of([steps_of(*flow) for flow in flows])
+            except TypeError as error:
+                raise ValueError("sizes and gaps must each be a list of lists of numbers, one for each flow") from error
         return spell(self.classify(sizes), self.model.classes)
 
 

@@ -4,17 +4,32 @@ import gc
 import logging
 import os
 import signal
+import socket
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
-from trafficd.files import InputError, describe
+from trafficd.files import STANDARD_STREAM, InputError, describe
 from trafficd.text import shown
 
 FILE = click.Path(path_type=Path, allow_dash=True, readable=False)
+
+
+def _interfaces(_context: object, _option: object, begun: str) -> list[str]:
+    return [name for name in ("any", *dict(socket.if_nameindex()).values()) if name.startswith(begun)]
+
+
+def _classes(context: click.Context, _option: object, begun: str) -> list[str]:
+    from trafficd.classify.model import Model
+
+    with suppress(InputError, OSError):
+        return [name for name in Model.load(context.params.get("model")).classes if name.startswith(begun)]
+    return []
+
 
 captures = click.argument("captures", nargs=-1, required=True, type=FILE, metavar="CAPTURE...")
 inputs = click.argument("inputs", nargs=-1, required=True, type=FILE, metavar="INPUT...")
@@ -28,7 +43,15 @@ bpf = click.option("--filter", metavar="BPF", help="Take only the packets that m
 workers = click.option("--workers", type=click.IntRange(1, 64), metavar="N", help="Share the flows among N cores.")
 scheduler = click.option("--scheduler", metavar="ADDRESS", help="Spread the work over this Dask cluster.")
 report = click.option("--report", type=FILE, metavar="FILE.html", help="Write a self-contained page here.")
-interfaces = click.option("-i", "--interface", "interfaces", multiple=True, metavar="IFACE", help="May be repeated.")
+interfaces = click.option(
+    "-i",
+    "--interface",
+    "interfaces",
+    multiple=True,
+    metavar="IFACE",
+    shell_complete=_interfaces,
+    help="May be repeated.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
 
 
@@ -239,6 +262,8 @@ def evaluate(**options: Any) -> None:
     """Score a model, or cross-validate, on labelled flows."""
     if options["model"] and options["folds"]:
         raise click.UsageError("--model scores a trained model and --folds trains new ones; give only one")
+    if options["as_json"] and options["report"] == STANDARD_STREAM:
+        raise click.UsageError("--json and --report cannot both be standard output")
     from trafficd.cli.learning import evaluate
 
     evaluate(**options)
@@ -271,7 +296,7 @@ def evaluate(**options: Any) -> None:
 @output("the settings, as YAML")
 @config
 def tune(**options: Any) -> None:
-    """Choose the features, positions and codebook size for `train`.
+    """Find good settings for `train`: features and codebook size.
 
     It starts from the defaults, or from --config, and keeps them unless what it finds validates no worse.
     """
@@ -281,7 +306,7 @@ def tune(**options: Any) -> None:
 
 
 @trafficd.command(epilog=example("trafficd synth --label ssh --flows 100 --output ssh.pcap"))
-@click.option("--label", required=True, metavar="NAME", help="A class of the model.")
+@click.option("--label", required=True, metavar="NAME", shell_complete=_classes, help="A class of the model.")
 @click.option(
     "--flows", type=click.IntRange(1, 10**7), default=100, show_default=True, metavar="N", help="How many connections."
 )

@@ -14,7 +14,7 @@ from trafficd.classify.codebook import Feature
 from trafficd.classify.explanation import Explanation
 from trafficd.classify.model import Model
 from trafficd.cli import terminal
-from trafficd.files import STANDARD_STREAM, InputError, drafting, refuse_overwrite
+from trafficd.files import STANDARD_STREAM, InputError, drafting, refuse_overwrite, require_page
 from trafficd.records import CLIENT, SERVER, TCP, Array, Flows, address, spelled, witnessed
 from trafficd.text import Table, shown
 
@@ -25,6 +25,7 @@ STATES = ("client match", "server match", "insert", "delete")
 def explain(capture: Path, flow: int | None, report: Path | None, config: Path | None, model: Path | None) -> None:
     chosen = settings.load(config, model=model)
     refuse_overwrite([report], [capture, config, model])
+    require_page(report)
     classifier = Classifier(Model.load(chosen.model), chosen.classifier)
     flows = _find(capture, flow, Assembler(chosen.flows, classifier.model.packet_cap))
     row, steps, verdicts = flows.rows[0], flows.sequences.at(0), classifier.label(flows)
@@ -69,7 +70,8 @@ def _packets(steps: Array) -> Table:
 
 
 def _alignment(model: Model, why: Explanation) -> Table:
-    used, total, rows = np.flatnonzero(model.codebook.features), why.profile_scores[why.profile], []
+    used, rows = np.flatnonzero(model.codebook.features), []
+    total = sum(stage.move + stage.emissions.sum() for stage in why.path)
     for column, state, t, move, emissions in why.path:
         seen = ("", "") if t is None else (int(why.units[t].size), " ".join(map(str, why.codes[t, used])))
         score = move + emissions.sum()

@@ -24,6 +24,7 @@ from trafficd.files import (
     drafting,
     first_existing,
     refuse_overwrite,
+    require_page,
     require_writable,
     size_of,
 )
@@ -73,7 +74,7 @@ def export(
     chosen, faults = settings.load(config), 0
     refuse_overwrite([output], [config])
     with drafting(output) as draft:
-        if scheduler:
+        if scheduler is not None:
             count, faults = _export_on_cluster(scheduler, captures, labels, chosen, output, draft)
             terminal.explain_faults(faults, [draft])
         else:
@@ -106,6 +107,8 @@ def _export_on_cluster(
                 yield from parcel.records()
 
         count = flowfile.write(draft.file, output, encoded())
+    if cluster.faults and not count:
+        sys.exit(1)
     if known:
         sources.require_match(known, files, sum(matched))
     return count, cluster.faults
@@ -116,7 +119,8 @@ def train(inputs: Sequence[Path], labels: Path | None, output: Path, config: Pat
     require_writable(output)
     with reading(inputs, labels, chosen, chosen.training.packet_cap, output) as read:
         examples = sources.labelled(read, inputs[0])
-    trainer.warn_of_thin_classes(examples)
+    for caution in trainer.thin_classes(examples):
+        log.warning("%s", caution)
     with terminal.progress("Training", 1) as advance:
         model = trainer.train(examples, chosen.training, advance)
     model.save(output)
@@ -140,24 +144,26 @@ def evaluate(
 ) -> None:
     chosen = settings.load(config, model=model)
     refuse_overwrite([report], [config, model])
-    if report:
-        require_writable(report)
+    require_page(report)
     trained = None if folds else Model.load(chosen.model)
     cap = trained.packet_cap if trained else chosen.training.packet_cap
     with reading(inputs, labels, chosen, cap, report) as read:
         examples = sources.labelled(read, inputs[0])
+    cautions = [] if trained else trainer.thin_classes(examples)
     if trained:
         spelling = {name.casefold(): name for name in trained.classes}
         examples = replace(examples, labels=np.array([spelling.get(x.casefold(), x) for x in examples.labels.tolist()]))
         foreign = ~np.isin(examples.labels, [*trained.classes, OTHER])
         if foreign.any():
-            log.warning(
-                "not classes of this model, so scored as `other`: %s", ", ".join(np.unique(examples.labels[foreign]))
+            cautions.append(
+                f"not classes of this model, so scored as `other`: {', '.join(np.unique(examples.labels[foreign]))}"
             )
             examples = replace(examples, labels=np.where(foreign, OTHER, examples.labels))
+    for caution in cautions:
+        log.warning("%s", caution)
+    if trained:
         answers = evaluation.answer(trained, examples, chosen)
     else:
-        trainer.warn_of_thin_classes(examples)
         with terminal.progress("Cross-validating", 1) as advance:
             answers = evaluation.cross_validate(examples, folds or 0, chosen, advance)
     scores = evaluation.score(examples, answers)
@@ -167,7 +173,7 @@ def evaluate(
 
         how = f"{folds} folds" if folds else Path(chosen.model).name if chosen.model else "the shipped model"
         with drafting(report) as draft:
-            draft.file.write(page(f"{inputs[0].name}, by {how}", examples.labels, answers, *tables))
+            draft.file.write(page(f"{inputs[0].name}, by {how}", examples.labels, answers, cautions, *tables))
     if as_json:
         print(json.dumps(scores, indent=2))
     else:

@@ -17,7 +17,7 @@ from trafficd.capture import bpf, reader
 from trafficd.cli import terminal
 from trafficd.cli.summary import summarise
 from trafficd.config import Config
-from trafficd.files import STANDARD_STREAM, Draft, drafting, first_existing, refuse_overwrite, size_of
+from trafficd.files import STANDARD_STREAM, Draft, drafting, first_existing, refuse_overwrite, require_page, size_of
 from trafficd.output.alerts import FirstAlerts, fast_line
 from trafficd.output.eve import record
 from trafficd.output.tally import Totals
@@ -33,10 +33,11 @@ def replay(
     paths = [settings.path(chosen.eve), settings.path(chosen.fast), report]
     if paths.count(STANDARD_STREAM) > 1:
         raise click.UsageError("only one of --eve, --fast and --report can be standard output")
-    if report and scheduler:
+    if report and scheduler is not None:
         raise click.UsageError("a report is of one sensor's stream, so it cannot be made with --scheduler")
     files = reader.find(captures)
     refuse_overwrite(paths, [*files, config, settings.path(chosen.model), settings.path(chosen.baseline)])
+    require_page(report)
     if chosen.filter:
         bpf.compile_filter(chosen.filter)
     setup, alerts = Setup.load(chosen), FirstAlerts()
@@ -45,8 +46,10 @@ def replay(
             advance = stack.enter_context(terminal.progress("Replaying", size_of(files)))
             source = reader.Reader(first_existing(paths), advance)
             eve, fast, page = (stack.enter_context(drafting(path)) if path else None for path in paths)
-            outputs = _outputs(eve, fast, alerts, streaming=not (scheduler or files[0].is_file()))
-            if scheduler:
+            if streaming := scheduler is None and not files[0].is_file():
+                _finish_on_signals(source)
+            outputs = _outputs(eve, fast, alerts, streaming)
+            if scheduler is not None:
                 totals, faults = _on_cluster(scheduler, files, chosen, source, outputs)
                 terminal.explain_faults(faults, (eve, fast))
             else:
@@ -67,8 +70,6 @@ def _outputs(eve: Draft | None, fast: Draft | None, alerts: FirstAlerts, streami
         if fast:
             _sink(fast, streaming)(fast_line(alert))
 
-    if streaming:
-        _outlast_one_interrupt()
     return Outputs(_sink(eve, streaming) if eve else None, on_alert)
 
 
@@ -98,13 +99,14 @@ def _on_cluster(
                 every.append(parcel.result[0])
                 for alert in parcel.result[1]:
                     outputs.alert(alert)
-    if not every:
+    if cluster.faults and not any(totals.stats["decoder"]["pkts"] for totals in every):
         sys.exit(1)
     return functools.reduce(Totals.plus, every), cluster.faults
 
 
-def _outlast_one_interrupt() -> None:
-    """Ctrl-C reaches a pipe's writer too, so let it end the pipe. If it does not, a second one stops us."""
+def _finish_on_signals(source: reader.Reader) -> None:
+    """SIGTERM ends a pipe. Ctrl-C reaches its writer too, which may have more to say; a second one stops us."""
+    signal.signal(signal.SIGTERM, lambda *_: source.ended.set())
     signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, signal.default_int_handler))
 
 

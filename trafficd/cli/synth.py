@@ -8,7 +8,7 @@ import numpy as np
 
 from trafficd.classify.model import Model
 from trafficd.cli import terminal
-from trafficd.files import InputError, drafting, first_existing, refuse_overwrite
+from trafficd.files import InputError, drafting, first_existing
 from trafficd.records import Sequences
 from trafficd.synthesis import packets
 from trafficd.synthesis.flows import Synthesizer
@@ -20,10 +20,13 @@ ATYPICAL = 0.2
 
 def synth(label: str, flows: int, seed: int, port: int, output: Path, model: Path | None) -> None:
     if first_existing([output]) and not packets.is_synthetic(output):
-        refuse_overwrite([output], [model])
+        raise InputError(output, "synth did not write that file, so it is never overwritten; choose another name")
     if output.suffix.lower() in (".gz", ".pcapng"):
         raise InputError(output, "synth writes plain pcap; name the file .pcap")
-    synthesizer, rng = Synthesizer(Model.load(model), label), np.random.default_rng(seed)
+    synthesizer, rng = (
+        Synthesizer(Model.load(model), label),
+        np.random.default_rng([seed, *label.casefold().encode(errors="replace")]),
+    )
     with terminal.progress("Sampling", flows) as advance, drafting(output) as draft:
 
         def batches() -> Iterator[Sequences]:
@@ -31,7 +34,7 @@ def synth(label: str, flows: int, seed: int, port: int, output: Path, model: Pat
                 yield batch
                 advance(len(batch.bounds) - 1)
 
-        packets.write(draft.file, batches(), port, rng)
+        packets.write(draft.file, batches(), synthesizer.number, port, rng)
     share = synthesizer.fitting / synthesizer.drawn
     log.info(
         "%s: %d %s flows; %.0f%% of those drawn were recognised, and kept",

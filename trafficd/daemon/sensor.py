@@ -177,7 +177,7 @@ def check(config: Config) -> Setup:
         bpf.compile_filter(config.filter)
     paths = [path for path in log_paths(config).values() if path and path != STANDARD_STREAM]
     refuse_overwrite(paths, map(settings.path, (config.model, config.baseline, config.inventory)))
-    for path in paths:
+    for path in [*paths, *([Path(config.inventory)] if config.inventory else [])]:
         if path.is_dir() or not path.absolute().parent.is_dir():
             raise InputError(
                 path, "cannot write there: it is a folder" if path.is_dir() else "cannot write there: no such folder"

@@ -32,6 +32,7 @@ class Service(NamedTuple):
     label: str
     flows: int
     bytes: int
+    former: str | None  # the protocol before its last change
 
 
 class Inventory:
@@ -65,8 +66,11 @@ class Inventory:
         labels = np.zeros(len(rows), np.int64)
         _label(rows, labels)
         columns = (rows[name].tolist() for name in ("version", "high", "low", "port", "flows", "bytes"))
-        for label, version, high, low, port, flows, size in zip(labels.tolist(), *columns, strict=True):
-            yield Service(address(version, high, low), port, self.names[label], flows, size)
+        formers = [self.names[former] if former else None for former in rows["formers"][:, 0].tolist()]
+        for label, former, version, high, low, port, flows, size in zip(
+            labels.tolist(), formers, *columns, strict=True
+        ):
+            yield Service(address(version, high, low), port, self.names[label], flows, size, former)
 
     def save(self, path: Path) -> None:
         slots = np.flatnonzero(self._rows["flows"])

@@ -59,7 +59,7 @@ class FirstAlerts:
         if len(kept) < MOST_KEPT:
             kept.append(alert)
 
-    def table(self, alarms: int, notices: int) -> Table:
+    def table(self, alarms: int, notices: int, heading: str = "Alert") -> Table:
         in_order = sorted(self.alarms[:alarms] + self.notices[:notices], key=lambda alert: alert.time)
         rows = [(when(alert.time), alert.kind, alert.origin, alert.dest, alert.evidence) for alert in in_order]
-        return Table("Time (UTC)|Alert|Source|Destination|Evidence", rows)
+        return Table(f"Time (UTC)|{heading}|Source|Destination|Evidence", rows)

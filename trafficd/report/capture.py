@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from rich.filesize import decimal
@@ -72,6 +74,15 @@ def _dates(times: Array | list[int]) -> Array:
     return np.asarray(times, np.int64).astype("datetime64[ns]")
 
 
+def _tell_time(panel: Axes) -> None:
+    """A bare number of seconds would not be understood."""
+    formats, offsets = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"], ["", "%Y", "%Y", *["%Y-%m-%d"] * 3]
+    formats[-1] += ".%f" if np.ptp(panel.get_xlim()) * 86400 < 10 else ""
+    locator = AutoDateLocator(minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
+    panel.xaxis.set_major_locator(locator)
+    panel.xaxis.set_major_formatter(ConciseDateFormatter(locator, None, formats, offsets, formats))  # type: ignore[no-untyped-call]
+
+
 def _traffic(digest: Digest, totals: Totals) -> Section:
     bins, series, amounts = digest.timeline.cells()
     if not len(bins):
@@ -95,15 +106,16 @@ def _rates(digest: Digest, bins: Array, series: Array, amounts: Array) -> Figure
     layers += [("the rest", np.isin(series, ranked[SERIES:]))] if ranked[SERIES:] else []
     figure = new_figure(4.2)
     panels = figure.subplots(2, sharex=True)
-    for panel, amount, name in zip(panels, amounts, ("New flows a second", "Bytes a second"), strict=True):
+    for panel, amount, name in zip(panels, amounts, ("New flows", "Bytes"), strict=True):
         base = np.zeros(len(edges))
         for (label, mine), colour in zip(layers, COLOURS, strict=False):
-            top = base + np.bincount(bars[mine], amount[mine], len(edges)) / (merged * width / SECOND)
+            top = base + np.bincount(bars[mine], amount[mine], len(edges))
             panel.fill_between(edges, base, top, step="post", linewidth=0, color=GREY if label == UNKNOWN else colour)
             base = top
-        panel.set(ylabel=name, ylim=0, xmargin=0.01)
+        panel.set(ylabel=f"{name} in {merged * width / SECOND:.3g} s", ylim=0, xmargin=0.01)
         if base.max() >= 1000:
             panel.yaxis.set_major_formatter(EngFormatter())
+    _tell_time(panels[1])
     figure.legend(panels[0].collections, [label for label, _ in layers], loc="outside right upper")
     return figure
 
@@ -111,7 +123,7 @@ def _rates(digest: Digest, bins: Array, series: Array, amounts: Array) -> Figure
 def _incidents(alerts: FirstAlerts, alarms: int, notices: int) -> Section:
     if not (alarms or notices):
         return Section("Incidents", "There were no alarms or notices.")
-    tables = [alerts.table(ROWS, 0), alerts.table(0, ROWS)]
+    tables = [alerts.table(ROWS, 0, "Alarm"), alerts.table(0, ROWS, "Notice")]
     text = "An alarm's score is the log-probability of a host's recent headers. Under the threshold, it is abnormal."
     text = (text if alarms else "There were notices, but no alarms.") + _first(
         sum(len(table.rows) for table in tables), alarms + notices
@@ -135,18 +147,19 @@ def _scores(alarms: list[Alert]) -> Figure:
     first, last = min(alarm.time for alarm in alarms), max(max(alarm.time, alarm.until) for alarm in alarms)
     margin = max((last - first) // 20, 5 * SECOND)
     panel.set(ylabel="Score (nats)", ylim=(None, 0), xlim=_dates([first - margin, last + margin]))
+    _tell_time(panel)
     figure.legend(loc="outside right upper")
     return figure
 
 
 def _services(inventory: Inventory) -> Section:
     rows = [
-        (service.host, str(service.port), service.label, service.flows, decimal(service.bytes))
+        (service.host, str(service.port), service.label, service.flows, decimal(service.bytes), service.former or "-")
         for service in itertools.islice(inventory.services(), ROWS)
     ]
     text = "Each server and port that exchanged data, busiest first, by the consensus of its connections."
     text = text + _first(len(rows), len(inventory)) if rows else "No connection was seen whole with data both ways."
-    return Section("Services", text, tables=[Table("Server|>Port|Protocol|>Connections|>Bytes", rows)])
+    return Section("Services", text, tables=[Table("Server|>Port|Protocol|>Connections|>Bytes|Changed from", rows)])
 
 
 def _displaced(digest: Digest) -> Section:

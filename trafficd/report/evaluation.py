@@ -11,7 +11,9 @@ from trafficd.training.evaluation import Answers
 MOST_CLASSES, MOST_WRITTEN, BINS = 60, 30, 10
 
 
-def page(title: str, truth: Array, answers: Answers, classes: Table, confusions: Table, overall: Table) -> bytes:
+def page(
+    title: str, truth: Array, answers: Answers, cautions: list[str], classes: Table, confusions: Table, overall: Table
+) -> bytes:
     facts = {
         "Flows": len(truth),
         "Classes": len(set(truth.tolist()) - {OTHER}),
@@ -27,7 +29,7 @@ def page(title: str, truth: Array, answers: Answers, classes: Table, confusions:
             "Scores", "Unknown is the right answer for “other”, and wrong for every class.", tables=[overall, classes]
         ),
     ]
-    return render(title, "Evaluation", facts, sections)
+    return render(title, "Evaluation", facts, sections, [f"Caution: {caution}." for caution in cautions])
 
 
 def _confusions(truth: Array, given: Array) -> Figure:

@@ -15,6 +15,7 @@ from trafficd.report.page import BLUE, GREY, RED, Section, new_figure, render
 from trafficd.text import Table
 
 DECADES, BANDS = 5, 60  # of sizes, for each side
+PLATE = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
 FIT = (
     "Green is what the profile expects in each column, and the line is this flow. A hollow mark is an insert, which"
     " fits no column. Below is what each step added to the score."
@@ -68,7 +69,7 @@ def _alignment(model: Model, why: Explanation) -> Figure:
     fit.plot(places[emitted], heights, color=RED, linewidth=0.8)
     fit.scatter(places[emitted], heights, facecolors=faces, edgecolors=RED, zorder=3)
     for place, height, size in zip(places[emitted], heights, why.units["size"].tolist(), strict=True):
-        fit.annotate(f"{size:,}", (place, height), xytext=(7, 3), textcoords="offset points", size=9)
+        fit.annotate(f"{size:,}", (place, height), xytext=(7, 3), textcoords="offset points", size=9, bbox=PLATE)
     fit.axhline(0, color=GREY, linewidth=0.6)
     decades = range(1 - DECADES, DECADES)
     fit.set_yticks(decades, [f"{10 ** abs(decade):,}" for decade in decades])

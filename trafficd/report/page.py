@@ -19,7 +19,6 @@ BLUE, RED, GREY = "#1d5fa8", "#c8372d", "#8b95a3"
 STYLE: Any = {
     "axes.spines.right": False,
     "axes.spines.top": False,
-    "date.converter": "concise",
     "legend.frameon": False,
     "svg.hashsalt": "trafficd",
     "text.parse_math": False,  # labels are users' text

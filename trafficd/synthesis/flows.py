@@ -38,8 +38,8 @@ class Synthesizer:
         names = [name.casefold() for name in model.classes]
         if label.casefold() not in names:
             raise InputError(label, f"the model has no such class; it has {', '.join(model.classes)}")
-        self._model, self._class = model, names.index(label.casefold())
-        self.label, self.drawn, self.fitting = model.classes[self._class], 0, 0
+        self._model, self.number = model, names.index(label.casefold())
+        self.label, self.drawn, self.fitting = model.classes[self.number], 0, 0
         self.one_sided = False  # such flows are never labelled, so it is enough that their class is `best`
         self._units: dict[tuple[int, int], tuple[Array, Array]] = {}  # by stream and side: codewords, and a unit each
         for stream in np.flatnonzero(model.codebook.features).tolist():
@@ -54,16 +54,16 @@ class Synthesizer:
         """Profiles are smoothed, and overlap. So draws are kept only if the model gives them their label."""
         classifier, first = Classifier(self._model), self._model.bank.first
         while count > 0:
-            if first[self._class] == first[self._class + 1] or self.fitting < LEAST_KEPT * self.drawn - 10:
+            if first[self.number] == first[self.number + 1] or self.fitting < LEAST_KEPT * self.drawn - 10:
                 raise InputError(
                     self.label, "hardly any flow drawn from this class gets its label, so none was written"
                 )
-            drawn = self._packets(self._sampler.draw(self._class, DRAWS, rng), rng)
+            drawn = self._packets(self._sampler.draw(self.number, DRAWS, rng), rng)
             verdicts = classifier.classify(drawn)
             if not self.drawn:
                 self.one_sided = bool(np.mean(verdicts["reason"] == Reason.TOO_SHORT) > ONE_SIDED)
             expected = Reason.TOO_SHORT if self.one_sided else Reason.NONE
-            fitting = np.flatnonzero((verdicts["best"] == self._class) & (verdicts["reason"] == expected))
+            fitting = np.flatnonzero((verdicts["best"] == self.number) & (verdicts["reason"] == expected))
             self.drawn, self.fitting = self.drawn + DRAWS, self.fitting + len(fitting)
             if len(fitting):
                 yield drawn.take(fitting[:count])

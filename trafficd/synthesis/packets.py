@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterable
-from ipaddress import ip_address, ip_network
+from ipaddress import ip_network
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,11 +10,13 @@ import numpy as np
 
 from trafficd.capture.layers import ETHERNET
 from trafficd.capture.pcap import USUAL_MAX_FRAME
+from trafficd.capture.reader import Reader
 from trafficd.records import ACK, CLIENT, FIN, PSH, SERVER, SYN, TCP, Array, Sequences
 
-CLIENTS, SERVER_ADDRESS = ip_network("198.18.0.0/15"), int(ip_address("192.0.2.10"))  # RFC 2544 and RFC 5737
+CLIENTS, SERVERS = ip_network("198.18.0.0/15"), ip_network("192.0.2.0/24")  # RFC 2544 and RFC 5737
 FIRST_PORT, PORTS = 62000, 887  # no dissector claims these
 EPOCH, PACE, HOP = 1_700_000_000, 0.05, 20e-6  # seconds: the start; between flows; before a reply with no data
+MAKER = list(b"\x02synt")  # the start of both MAC addresses, which are locally administered
 FLOWS_AT_ONCE = 250
 
 OPENING = ((CLIENT, SYN), (SERVER, SYN | ACK), (CLIENT, ACK))
@@ -46,15 +48,17 @@ RECORD = np.dtype(
 )
 
 
-def write(file: BinaryIO, batches: Iterable[Sequences], port: int, rng: np.random.Generator) -> None:
+def write(file: BinaryIO, batches: Iterable[Sequences], server: int, port: int, rng: np.random.Generator) -> None:
+    """Clients are numbered from a random start, so that two files can be replayed together."""
     file.write(FILE_HEADER)
-    written, time = 0, 0.0
+    written, time = int(rng.integers(1 << 40)), 0.0
+    service = int(SERVERS[1]) + server % (SERVERS.num_addresses - 2), port
     for batch in batches:
         count = len(batch.bounds) - 1
         for chosen in np.split(np.arange(count), range(FLOWS_AT_ONCE, count, FLOWS_AT_ONCE)):
             flows, sides, flags, sizes, delays = _exchange(batch.take(chosen))
             times = _running(delays, flows) + time + np.cumsum(rng.exponential(PACE, len(chosen)))[flows]
-            records = _headers(flows, sides, flags, sizes, written, port, rng)
+            records = _headers(flows, sides, flags, sizes, written, service, rng)
             records["stamp"] = np.column_stack(np.divmod(np.rint(times * 1e6).astype(int) + EPOCH * 10**6, 10**6))
             order = np.argsort(times, kind="stable")
             file.write(_with_payload(records[order], sizes[order]).data)
@@ -85,7 +89,13 @@ def _exchange(sequences: Sequences) -> tuple[Array, Array, Array, Array, Array]:
 
 
 def _headers(
-    flows: Array, sides: Array, flags: Array, sizes: Array, written: int, port: int, rng: np.random.Generator
+    flows: Array,
+    sides: Array,
+    flags: Array,
+    sizes: Array,
+    written: int,
+    service: tuple[int, int],
+    rng: np.random.Generator,
 ) -> Array:
     def sender_first(clients: Array, server: Array | int) -> Array:
         return np.column_stack((np.where(sides, server, clients), np.where(sides, clients, server)))
@@ -97,11 +107,11 @@ def _headers(
     )
     out = np.zeros(len(flows), RECORD)
     out["lengths"], out["ethertype"] = ETHERNET_HEADER + IP_HEADER + TCP_HEADER + sizes[:, None], 0x0800
-    out["macs"][:, :, 0], out["macs"][:, :, 5] = 2, np.column_stack((2 - sides, 1 + sides))  # locally administered
+    out["macs"][:, :, :-1], out["macs"][:, :, -1] = MAKER, np.column_stack((2 - sides, 1 + sides))
     out["version"], out["length"], out["fragment"] = 0x4500, IP_HEADER + TCP_HEADER + sizes, 0x4000  # never fragment
     out["ttl"], out["proto"] = 64, TCP
-    out["hosts"] = sender_first(int(CLIENTS[1]) + numbers % (CLIENTS.num_addresses - 2), SERVER_ADDRESS)
-    out["ports"] = sender_first(FIRST_PORT + numbers % PORTS, port)
+    out["hosts"] = sender_first(int(CLIENTS[1]) + numbers % (CLIENTS.num_addresses - 2), service[0])
+    out["ports"] = sender_first(FIRST_PORT + numbers % PORTS, service[1])
     out["seq"], out["ack"] = (reached[:, 0] - used) % 2**32, reached[:, 1] % 2**32 * (flags & ACK != 0)
     out["flags"], out["window"] = TCP_HEADER // 4 << 12 | flags, WINDOW
 
@@ -120,9 +130,13 @@ def _with_payload(records: Array, sizes: Array) -> Array:
 
 
 def is_synthetic(path: Path) -> bool:
-    """Whether `write` made this file, so that it is no loss."""
-    with path.open("rb") as file:
-        header, first = file.read(len(FILE_HEADER)), file.read(RECORD.itemsize).ljust(RECORD.itemsize)
-    record = np.frombuffer(first, RECORD)[0]
-    ends = record["hosts"].tolist(), record["ports"][0], record["stamp"][0] // 10
-    return header == FILE_HEADER and ends == ([int(CLIENTS[1]), SERVER_ADDRESS], FIRST_PORT, EPOCH // 10)
+    """Whether `write` made every packet in this file, so that it is no loss."""
+    reader, packets = Reader(precious=path, faults=[]), 0
+    for data, frames, *_ in reader.read(path):
+        if (
+            frames["captured"].min() < len(MAKER)
+            or (data[frames["offset"][:, None] + np.arange(len(MAKER))] != MAKER).any()
+        ):
+            return False
+        packets += len(frames)
+    return packets > 0 and not reader.faults

@@ -1,6 +1,5 @@
 """From examples to a model. The whole recipe is first tried on part of them, to calibrate on the rest."""
 
-import logging
 from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -17,8 +16,6 @@ from trafficd.records import Array
 from trafficd.training import calibration
 from trafficd.training.course import Course, Progress
 from trafficd.training.examples import Examples
-
-log = logging.getLogger(__name__)
 
 THIN_FLOWS, THIN_GROUPS = 10, 3
 
@@ -54,16 +51,18 @@ def train(examples: Examples, settings: TrainingSettings, progress: Progress = l
     return replace(model, coefficients=coefficients, min_confidence=least, cascade=cascade, training=history)
 
 
-def warn_of_thin_classes(examples: Examples) -> None:
-    census = _census(examples)
+def thin_classes(examples: Examples) -> list[str]:
+    """What the user should be warned of."""
+    census, cautions = _census(examples), []
     if len(census) == 1:
-        log.warning("every flow is labelled %s; give --labels, or a folder for each class", *census)
+        cautions.append(f"every flow is labelled {', '.join(census)}; give --labels, or a folder for each class")
     if few := [name for name, count in census.items() if count["flows"] < THIN_FLOWS]:
-        log.warning("too thin to trust, with under %d flows: %s", THIN_FLOWS, ", ".join(few))
+        cautions.append(f"too thin to trust, with under {THIN_FLOWS} flows: {', '.join(few)}")
     if few := [name for name, count in census.items() if count["groups"] < THIN_GROUPS and name not in few]:
-        log.warning(
-            "thin, from under %d captures, so confidence and scores may mislead: %s", THIN_GROUPS, ", ".join(few)
+        cautions.append(
+            f"thin, from under {THIN_GROUPS} captures, so confidence and scores may mislead: {', '.join(few)}"
         )
+    return cautions
 
 
 def _census(examples: Examples) -> dict[str, dict[str, int]]:

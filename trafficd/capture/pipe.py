@@ -1,0 +1,22 @@
+"""A pipe that can be ended from our side, though its writer goes on."""
+
+import io
+import select
+from threading import Event
+from typing import Any
+
+LOOK_EVERY = 0.2  # seconds
+
+
+class Pipe(io.RawIOBase):
+    def __init__(self, file: io.FileIO, ended: Event) -> None:
+        self._file, self._ended = file, ended
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int | None:
+        while not self._ended.is_set():
+            if select.select([self._file], [], [], LOOK_EVERY)[0]:
+                return self._file.readinto(buffer)
+        return 0
