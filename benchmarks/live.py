@@ -42,10 +42,9 @@ def under_load(network: Network, process: subprocess.Popen) -> float:
     return cpu(process) - before
 
 
-def main(network: Network) -> None:
-    write_load(network.folder / "load.pcap")
-    network.serve()
-    sensor = network.sensor()
+def ours(network: Network, workers: int) -> None:
+    print(f"{workers} worker(s):")
+    sensor = network.sensor(f"-i wire --eve eve.json --workers {workers}")
     before = cpu(sensor)
     time.sleep(10)
     print(f"idle: {(cpu(sensor) - before) / 10:.1%} of a core")
@@ -55,14 +54,20 @@ def main(network: Network) -> None:
     delay = time.time() - datetime.fromisoformat(label["timestamp"]).timestamp()
     print(f"label in the log {delay:.2f} s after its last packet")
 
-    ours = under_load(network, sensor)
+    seconds = under_load(network, sensor)
     drops = network.metric('trafficd_kernel_drops_total{interface="wire"}')
     flows, start = network.metric("trafficd_flow_table_flows"), time.perf_counter()
     stop(sensor)
-    print(f"trafficd: {ours:.1f} s of CPU, {drops:.0f} drops")
+    print(f"trafficd: {seconds:.1f} s of CPU, {drops:.0f} drops")
     print(f"stopped in {time.perf_counter() - start:.1f} s with {flows:.0f} flows")
-
     (network.folder / "eve.json").unlink()
+
+
+def main(network: Network) -> None:
+    write_load(network.folder / "load.pcap")
+    network.serve()
+    for workers in (1, 2):
+        ours(network, workers)
     peer = network.start("suricata --af-packet=wire -k none --disable-detection --set unix-command.enabled=no -l .")
     until(lambda: (log := network.folder / "suricata.log").exists() and "Engine started" in log.read_text())
     print(f"suricata, no detection: {under_load(network, peer):.1f} s of CPU")

@@ -18,7 +18,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 import platformdirs
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core.caching import FunctionCache
 from numba.extending import intrinsic, overload, register_jitable
 
@@ -72,6 +72,12 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         return compiled
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
+        # The cache would also keep the kernel's IR, for others to inline, and parse it at every start. None calls a
+        # kernel, so all that is needed of it is the names of its entry points.
+        names = compiled.fndesc.llvm_func_name, compiled.fndesc.llvm_cpython_wrapper_name
+        compiled.library._shared_module = binding.parse_assembly(
+            "\n".join(f'@"{name}" = global i8 0' for name in names)
+        )
         with suppress(OSError):
             super().save_overload(signature, compiled)
 
