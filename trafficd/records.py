@@ -43,11 +43,11 @@ def row(**fields: Any) -> np.dtype[Any]:
     return np.dtype((_Record, np.dtype(list(fields.items()), align=True)))
 
 
-def joined(parts: Sequence[Array], chosen: Array | slice = slice(None)) -> Array:
+def joined(parts: Sequence[Array], chosen: Array | None = None) -> Array:
     """A copy of rows laid end to end, or of some of them. numpy moves bytes many times faster than records."""
-    opaque = np.dtype((np.void, parts[0].itemsize))
-    rows: Array = np.concatenate([part.view(opaque) for part in parts])[chosen].view(parts[0].dtype)
-    return rows
+    opaque = [part.view(f"V{part.itemsize}") for part in parts]
+    rows = np.concatenate(opaque) if len(parts) > 1 or chosen is None else opaque[0]
+    return (rows if chosen is None else rows.take(chosen)).view(parts[0].dtype)
 
 
 def gather(bounds: Array, chosen: Array) -> tuple[Array, Array]:
