@@ -10,7 +10,7 @@ from trafficd.capture.decoder import Decoder
 from trafficd.flows import index
 from trafficd.records import PACKET, Array, Batch, Source, Turn, joined
 
-TURN = 1 << 15  # packets
+TURN = 1 << 16  # packets
 MOST_HELD, MOST_PARTS = 1 << 20, 256
 
 

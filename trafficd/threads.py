@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 U = TypeVar("U")
 
-DEPTH = 10  # items that a thread may be ahead
+DEPTH = 8  # items that a thread may be ahead
 
 
 class Ahead(Generic[T]):

@@ -23,7 +23,7 @@ from trafficd.records import FRAME, SECOND, Array, Batch, Horizon
 
 log = logging.getLogger(__name__)
 
-CHUNK = 1 << 23
+CHUNK = 1 << 22
 BATCH = 1 << 15
 MOST_MERGED = 64
 FOREVER, DAY = 1 << 62, 86400 * SECOND

@@ -1,8 +1,6 @@
 """The `trafficd` command. Each subcommand imports its work only when it runs, so that help is instant."""
 
-import gc
 import logging
-import os
 import signal
 import socket
 import sys
@@ -13,6 +11,7 @@ from typing import Any
 
 import click
 
+from trafficd.cli import process
 from trafficd.files import STANDARD_STREAM, InputError, describe
 from trafficd.text import shown
 
@@ -340,9 +339,7 @@ class _Stderr(logging.Handler):
 
 
 def main() -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads only spin on matrices as small as ours
-    gc.set_threshold(200_000)  # importing numba makes many objects and no garbage
-    sys.setswitchinterval(2e-4)  # a thread that returns from a kernel should not idle long for the GIL
+    process.prepare()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that drafts are removed
     log = logging.getLogger("trafficd")
     log.setLevel(logging.INFO)
@@ -352,5 +349,5 @@ def main() -> None:
     except (InputError, OSError, MemoryError) as error:
         log.error("%s", describe(error))
     finally:
-        gc.freeze()  # or leaving would take a tenth of a second, to collect what is about to vanish
+        process.prepare_to_leave()
     sys.exit(1)

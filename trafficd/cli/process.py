@@ -1,0 +1,22 @@
+"""Settings of the whole process, which a command may make and a library may not."""
+
+import ctypes
+import gc
+import os
+import platform
+import sys
+
+TRIM_THRESHOLD, MMAP_THRESHOLD, ARENA_MAX = -1, -3, -8  # from malloc.h
+
+
+def prepare() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads only spin on matrices as small as ours
+    gc.set_threshold(200_000)  # importing numba makes many objects and no garbage
+    sys.setswitchinterval(2e-4)  # a thread that returns from a kernel should not idle long for the GIL
+    if platform.libc_ver()[0] == "glibc":  # or each batch's memory goes back to the system, to be zeroed again
+        for option, value in ((TRIM_THRESHOLD, 1 << 27), (MMAP_THRESHOLD, 1 << 25), (ARENA_MAX, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def prepare_to_leave() -> None:
+    gc.freeze()  # or a tenth of a second goes on collecting what is about to vanish
