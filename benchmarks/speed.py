@@ -19,7 +19,7 @@ from rich.table import Table
 
 TRAFFICD = [sys.executable, "-m", "trafficd"]
 NFSTREAM = "import sys, nfstream; nfstream.NFStreamer(source=sys.argv[1]).to_csv(sys.argv[2])"
-PEERS = ("ndpiReader", "Suricata", "NFStream")
+MOST_RUNS = {"ndpiReader -q": 3, "NFStream": 1}  # they take long
 
 
 class Cost(NamedTuple):
@@ -36,6 +36,11 @@ def measure(command: list) -> Cost:
         sys.exit(f"failed: {command}\n{done.stderr.decode()}")
     user, system, peak = map(float, done.stderr.split()[-3:])
     return Cost(time.perf_counter() - start, user + system, int(peak) >> 10)
+
+
+def warm(capture: Path) -> None:
+    """While a slow peer runs, the system may drop a file from its cache."""
+    subprocess.run(["cat", capture], stdout=subprocess.DEVNULL, check=True)
 
 
 def contenders(capture: Path, scratch: Path) -> dict[str, list]:
@@ -62,19 +67,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("capture", type=Path)
     parser.add_argument("--runs", type=int, default=5, help="taken in turn; the median counts")
-    parser.add_argument("--peer-runs", type=int, default=1, help="the peers take long")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         commands = contenders(args.capture, Path(scratch))
         subprocess.run(["sync"], check=True)
-        measure(commands["trafficd, 2 workers"])  # compiles, and reads the file into the cache
+        measure(commands["trafficd, 2 workers"])  # compiles
         results = {name: [] for name in commands}
         for run in range(args.runs):
             for name, command in commands.items():
-                if run < args.peer_runs or not name.startswith(PEERS):
+                if run < MOST_RUNS.get(name, args.runs):
                     Path(scratch, "eve.json").unlink(missing_ok=True)
+                    warm(Path(scratch, "same.pcapng") if "pcapng" in name else args.capture)
                     results[name].append(measure(command))
-    costs = {name: Cost(*map(statistics.median, zip(*runs, strict=True))) for name, runs in results.items() if runs}
+    costs = {name: Cost(*map(statistics.median, zip(*runs, strict=True))) for name, runs in results.items()}
     table, ours = Table("", "Wall (s)", "Ratio", "CPU (s)", "Ratio", "Peak (MB)"), costs["trafficd"]
     for name, (wall, cpu, peak) in costs.items():
         table.add_row(name, *(f"{x:.2f}" for x in (wall, wall / ours.wall, cpu, cpu / ours.cpu)), f"{peak:.0f}")

@@ -1,13 +1,17 @@
 """Generators on threads of their own. Kernels release the GIL, so these run at once."""
 
+import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from queue import Queue, SimpleQueue
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
 U = TypeVar("U")
 
+NICENESS = 5
 DEPTH = 8  # items that a thread may be ahead
 
 
@@ -64,6 +68,9 @@ def in_parallel(
             yield items
 
     def made(worker: Callable[[T], Iterator[U]], inbox: SimpleQueue[T | None]) -> Iterator[U | None]:
+        if sys.platform == "linux":  # where cores are short, the thread that feeds all the workers should go first
+            with suppress(OSError):
+                os.nice(NICENESS)  # there, of this thread alone
         while (item := inbox.get()) is not None:
             yield from worker(item)
             yield None
