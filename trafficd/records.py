@@ -314,7 +314,7 @@ class Sequences(NamedTuple):
 
     def take(self, chosen: Array) -> "Sequences":
         rows, bounds = gather(self.bounds, chosen)
-        return Sequences(self.steps.view(np.int64)[rows].view(STEP), bounds)
+        return Sequences(joined([self.steps], rows), bounds)
 
     def cut(self, cap: int) -> "Sequences":
         lengths = np.diff(self.bounds)

@@ -55,10 +55,10 @@ class Replay:
         if not isinstance(config, Config | Setup):
             config = settings.load(Path(config) if config else None)
         model = model if isinstance(model, Model | None) else Model.load(Path(model))
-        self._setup = config if isinstance(config, Setup) else Setup.load(config, model)
+        setup = config if isinstance(config, Setup) else Setup.load(config, model)
         self.reader = reader = reader or Reader()
-        self._source = bpf.filtered(reader.stream(find(map(Path, captures))), self._setup.config.filter)
-        self.pipeline = Pipeline(self._setup, reader.interfaces, Outputs(on_records, on_alert or Outputs.alert))
+        self._source = bpf.filtered(reader.stream(find(map(Path, captures))), setup.config.filter)
+        self.pipeline = Pipeline(setup, reader.interfaces, Outputs(on_records, on_alert or Outputs.alert))
 
     def batches(self) -> Iterator[Judged]:
         """The flows as arrays, with no Python for each."""
@@ -70,7 +70,7 @@ class Replay:
     def __iter__(self) -> Iterator[Flow]:
         for rows, sequences, verdicts in self.batches():
             columns = ("id", "start", "end", "proto", "version", "high", "low", "port", "packets", "bytes")
-            spelt, services = spell(verdicts, self._setup.model.classes), verdicts["service"].tolist()
+            spelt, services = spell(verdicts, self.pipeline.setup.model.classes), verdicts["service"].tolist()
             for i, fields in enumerate(zip(*(rows[name].tolist() for name in columns), strict=True)):
                 number, start, end, proto, version, highs, lows, ports, packets, sizes = fields
                 src, dest = map(address, (version, version), highs, lows)

@@ -65,12 +65,14 @@ def replay(
 
 
 def _outputs(eve: Draft | None, fast: Draft | None, alerts: FirstAlerts, streaming: bool) -> Outputs:
+    to_eve, to_fast = (_sink(draft, streaming) if draft else None for draft in (eve, fast))
+
     def on_alert(alert: Alert) -> None:
         alerts.add(alert)
-        if fast:
-            _sink(fast, streaming)(fast_line(alert))
+        if to_fast:
+            to_fast(fast_line(alert))
 
-    return Outputs(_sink(eve, streaming) if eve else None, on_alert)
+    return Outputs(to_eve, on_alert)
 
 
 def _here(captures: Sequence[Path], run: Replay, alerts: FirstAlerts, report: Draft | None) -> Totals:
