@@ -39,8 +39,7 @@ def _cache_folder() -> Path | None:
     """Named by all the sources, since numba's own check misses an edit to a callee in another file."""
     digest = hashlib.sha256(f"{sys.version} {numba.__version__} {_CHECK_ALL}".encode())
     for source in sorted(Path(__file__).parent.rglob("*.py")):
-        if b"trafficd.jit" in (text := source.read_bytes()) or source.parent.name == "trafficd":
-            digest.update(text)
+        digest.update(hashlib.sha256(source.read_bytes()).digest())
     root = os.environ.get("CACHE_DIRECTORY") or platformdirs.user_cache_dir("trafficd")
     folder = Path(root, digest.hexdigest()[:16])
     with suppress(OSError):
