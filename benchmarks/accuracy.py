@@ -10,11 +10,10 @@ import msgspec
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
-from trafficd import config
 from trafficd.classify.classifier import Classifier
-from trafficd.classify.codebook import measure_all
-from trafficd.config import ClassifierSettings, Config, TrainingSettings
-from trafficd.records import OTHER, UNKNOWN
+from trafficd.classify.codebook import measure_all, signed_sizes
+from trafficd.config import ClassifierSettings, Config, TrainingSettings, load_config
+from trafficd.protocols import OTHER, UNKNOWN
 from trafficd.training import evaluation, sources
 from trafficd.training.evaluation import Answers
 from trafficd.training.examples import Examples
@@ -27,14 +26,14 @@ FOLDS = 5
 
 
 def load(path: Path, labels: Path | None = None) -> Examples:
-    read = sources.read_examples(sources.find_inputs([path]), labels and Labels(labels), sources.Connections(48))
-    return sources.labelled(read, path)
+    read = sources.read_examples(sources.find_inputs([path]), labels and Labels(labels), sources.ConnectionReader(48))
+    return sources.usable(read, path)
 
 
 def bursts(examples: Examples, length: int = 10) -> np.ndarray:
     units, bounds = measure_all(examples.sequences, True, length)
     table = np.zeros((len(examples), length), np.float32)
-    table[np.arange(length) < np.diff(bounds)[:, None]] = units["size"] * (1 - 2 * units["side"])
+    table[np.arange(length) < np.diff(bounds)[:, None]] = signed_sizes(units)
     return table
 
 
@@ -104,12 +103,14 @@ def forest_answers(public: Examples, recorded: Examples) -> Answers:
 def protocols(data: Path) -> None:
     folder = data / "protocols"
     read = list(
-        sources.read_examples(sources.find_inputs([folder]), Labels(folder / "labels.csv"), sources.Connections(48))
+        sources.read_examples(
+            sources.find_inputs([folder]), Labels(folder / "labels.csv"), sources.ConnectionReader(48)
+        )
     )
-    public, recorded = sources.labelled(read, folder), load(ROOT / "corpus/flows")
+    public, recorded = sources.usable(read, folder), load(ROOT / "corpus/flows")
     # Errors were studied only on the captures whose names hash to even.
     unseen = np.array([zlib.crc32(Path(e.group).name[:26].encode()) % 2 == 1 for e in read if e.label])
-    ours = evaluation.cross_validate(public, FOLDS, config.load(ROOT / "profiles/training.yaml"), extra=recorded)
+    ours = evaluation.cross_validate(public, FOLDS, load_config(ROOT / "profiles/training.yaml"), extra=recorded)
     for name, answers in (("trafficd", ours), ("forest", forest_answers(public, recorded))):
         for part, chosen in (("all", np.ones(len(public), bool)), ("other half", unseen)):
             scores = evaluation.score(public.take(chosen), Answers(*(column[chosen] for column in answers)))

@@ -19,10 +19,12 @@ import numpy as np
 
 from scenarios import attacks, baseline, harmless, suricata, wire
 from trafficd.anomaly.baseline import Baseline
-from trafficd.capture import reader
+from trafficd.capture.folders import find_captures
+from trafficd.capture.reader import Reader
 from trafficd.config import AnomalySettings
 from trafficd.hmm import ergodic
-from trafficd.training import normal
+from trafficd.training.baseline import learn_baseline
+from trafficd.training.normal import NormalSample, observe
 
 APART = 200  # seconds between attacks
 FOLDS = 5
@@ -30,7 +32,7 @@ ABOUT_HEADERS = r'"signature":"SURICATA (?!STREAM|Applayer|HTTP|TLS)(?![^"]*chec
 
 
 def alarms(capture: Path, known: Baseline) -> list:
-    return normal.listen(normal.Sample(), reader.Reader().read(capture), baseline.SMALL, known)
+    return observe(NormalSample(), Reader().read(capture), baseline.SMALL, known)
 
 
 def attacked(folder: Path) -> tuple[Path, Path]:
@@ -84,7 +86,7 @@ def day(folder: Path, _captures: list[Path]) -> None:
 
 
 def real_captures(_folder: Path, captures: list[Path]) -> None:
-    synthetic, raising = normal.learn(baseline.synthetic().runs(), AnomalySettings()), []
+    synthetic, raising = learn_baseline(baseline.synthetic().runs(), AnomalySettings()), []
     for fold in range(FOLDS):
         known = baseline.with_captures(synthetic, (c for i, c in enumerate(captures) if i % FOLDS != fold))
         raising += [capture.name for capture in captures[fold::FOLDS] if alarms(capture, known)]
@@ -95,7 +97,7 @@ def trainers(folder: Path, _captures: list[Path]) -> None:
     capture, held_out = attacked(folder)[0], baseline.synthetic(seed=4000, takes=2).runs()
     for trainer in ("baum-welch", "ant-colony"):
         start = time.perf_counter()
-        learnt = normal.learn(Baseline.load().samples, AnomalySettings(trainer=trainer))
+        learnt = learn_baseline(Baseline.load().samples, AnomalySettings(trainer=trainer))
         seconds = time.perf_counter() - start
         models = (ergodic.Ergodic(*(part[i] for part in learnt.models)) for i in range(3))
         scores = [round(ergodic.log_likelihood(*pair), 3) for pair in zip(models, held_out, strict=True)]
@@ -110,4 +112,4 @@ if __name__ == "__main__":
     parser.add_argument("captures", type=Path, nargs="*")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        choices[args.which](Path(scratch), reader.find(args.captures))
+        choices[args.which](Path(scratch), find_captures(args.captures))

@@ -6,7 +6,7 @@ import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from trafficd.training.sources import Connections
+from trafficd.training.sources import ConnectionReader
 
 CAP = 48
 FIELDS = ("frame.time_epoch", "tcp.stream", "tcp.srcport", "tcp.dstport", "tcp.flags.syn", "tcp.seq", "tcp.len")
@@ -46,14 +46,14 @@ def verdict(ours: list[int], packets: list[tuple[int, int]]) -> str:
 
 
 if __name__ == "__main__":
-    folder, rows, tally, connections = Path(sys.argv[1]), defaultdict(list), Counter(), Connections(CAP)
+    folder, rows, tally, connections = Path(sys.argv[1]), defaultdict(list), Counter(), ConnectionReader(CAP)
     with (folder / "labels.csv").open() as file:
         for row in csv.DictReader(file):
             rows[row["capture"]].append((int(row["src_port"]), int(row["dest_port"]), float(row["start"])))
     for name, wanted in rows.items():
         theirs, ours = tshark(folder / name), defaultdict(list)
-        for key, start, steps in connections.of(folder / name):
-            ours[key[1], key[3]].append((start, steps["size"].tolist()))
+        for key, start, packets in connections.read(folder / name):
+            ours[key.client_port, key.server_port].append((start, packets["size"].tolist()))
         for *ports, start in wanted:
             pair = [min(side[tuple(ports)], key=lambda c: abs(c[0] - start), default=None) for side in (ours, theirs)]
             result = verdict(pair[0][1], pair[1][1]) if all(pair) else "missing"

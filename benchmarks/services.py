@@ -11,22 +11,29 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.accuracy import FOLDS, ROOT, load
-from trafficd import Replay, config
-from trafficd.records import OTHER, UNKNOWN
+from trafficd.api import to_flows
+from trafficd.capture.reader import Reader
+from trafficd.config import Config, load_config
+from trafficd.engine.pipeline import Outputs
+from trafficd.engine.replay import start_replay
+from trafficd.engine.setup import Setup
+from trafficd.protocols import OTHER, UNKNOWN, parse_transport
 from trafficd.training import sources
-from trafficd.training.labels import Labels
+from trafficd.training.labels import ConnectionKey, Labels
 from trafficd.training.trainer import train
 
 SHARED = 5  # connections
 
 
 def count(capture: Path, model, labels: Labels) -> Counter:
-    replay, counts, named = Replay(capture, model=model), Counter(), []
-    for flow in replay:
-        key = int(flow.src_ip), flow.src_port, int(flow.dest_ip), flow.dest_port
+    pipeline, batches = start_replay([capture], Setup.load(Config(), model), Outputs(), Reader())
+    counts, named = Counter(), []
+    for flow in (flow for batch in batches for flow in to_flows(batch, model.classes, pipeline.inventory.names)):
+        proto = parse_transport(flow.proto)
+        key = ConnectionKey(int(flow.src_ip), flow.src_port, int(flow.dest_ip), flow.dest_port, proto)
         if flow.sizes and (truth := labels.find(capture, key, flow.start)):
             named.append(((flow.dest_ip, flow.dest_port), UNKNOWN if truth == OTHER else truth, flow))
-    final = {(service.host, service.port): service.label for service in replay.pipeline.inventory.services()}
+    final = {(service.host, service.port): service.label for service in pipeline.inventory.services()}
     sizes = Counter(service for service, _, _ in named)
     counts["services"] = sum(size >= SHARED for size in sizes.values())
     for service, truth, flow in named:
@@ -35,15 +42,17 @@ def count(capture: Path, model, labels: Labels) -> Counter:
             counts["flows"] += 1
             counts.update(f"{name} wrong" for name, answer in answers.items() if answer != truth)
             counts.update(f"{name} misnamed" for name, answer in answers.items() if answer not in (truth, UNKNOWN))
-    counts["changes"] = replay.pipeline.watchman.raised["service-changed"]
+    counts["changes"] = pipeline.alert_engine.raised["service-changed"]
     return counts
 
 
 def main(folder: Path) -> None:
     labels = Labels(folder / "labels.csv")
-    read = [e for e in sources.read_examples(sources.find_inputs([folder]), labels, sources.Connections(48)) if e.label]
-    public, recorded = sources.labelled(read, folder), load(ROOT / "corpus/flows")
-    settings, halves = config.load(ROOT / "profiles/training.yaml").training, [Counter(), Counter()]
+    read = [
+        e for e in sources.read_examples(sources.find_inputs([folder]), labels, sources.ConnectionReader(48)) if e.label
+    ]
+    public, recorded = sources.usable(read, folder), load(ROOT / "corpus/flows")
+    settings, halves = load_config(ROOT / "profiles/training.yaml").training, [Counter(), Counter()]
     fold = public.folds(FOLDS, np.random.default_rng(settings.seed))
     for k in range(FOLDS):
         model = train(public.take(fold != k) + recorded, settings)

@@ -12,17 +12,17 @@ from trafficd.classify.classifier import Classifier
 from trafficd.config import Config, TrainingSettings
 from trafficd.training import evaluation
 from trafficd.training.trainer import train
-from trafficd.tuning import colony
-from trafficd.tuning.space import count_features
-from trafficd.tuning.tuner import Tuner
+from trafficd.training.tuning import colony
+from trafficd.training.tuning.space import count_features
+from trafficd.training.tuning.tuner import Tuner
 
 COST = 0.0003  # the command's default
 
 
-def at_random(appeal, score, rng):
+def at_random(priors, score, rng):
     """Draws as the colony's first ants do, and learns nothing."""
     while True:
-        score(path := tuple(int(rng.choice(len(options), p=options / options.sum())) for options in appeal))
+        score(path := tuple(int(rng.choice(len(options), p=options / options.sum())) for options in priors))
         yield path
 
 
@@ -32,7 +32,7 @@ def main() -> None:
     parser.add_argument("--budget", type=int, default=300)
     args = parser.parse_args()
     seen, test = load(args.data / "apps/train.jsonl.gz"), load(args.data / "apps/test.jsonl.gz")
-    for name, search in (("defaults", None), ("colony", colony.forage), ("random", at_random)):
+    for name, search in (("defaults", None), ("colony", colony.search), ("random", at_random)):
         settings, start = TrainingSettings(), time.monotonic()
         if search:
             outcome = Tuner(settings, COST, start + args.budget).tune(seen, search)
@@ -40,7 +40,7 @@ def main() -> None:
             print(f"{name}: {time.monotonic() - start:.0f} s, {outcome}")
         model = train(seen, settings)
         scores = evaluation.score(test, evaluation.answer(model, test, Config()))
-        packets = Classifier(model).classify(test.sequences)["used"].mean()
+        packets = Classifier(model).classify(test.sequences)["packets_read"].mean()
         print(f"{name}: macro F1 {scores['macro_f1_best']:.4f}, {count_features(settings)} features,", end=" ")
         print(f"{settings.length} units, {packets:.2f} packets read of a flow", flush=True)
 

@@ -45,24 +45,24 @@ def record(name: str, take: int, folder: Path) -> Path:
 
 
 def export(name: str, captures: list[Path]) -> None:
-    from trafficd.files import drafting
+    from trafficd.storage.atomic import atomic_write
     from trafficd.training import flowfile
     from trafficd.training.examples import Example
-    from trafficd.training.sources import Connections
+    from trafficd.training.sources import ConnectionReader
 
-    connections, examples = Connections(packet_cap=48), []
+    connections, examples = ConnectionReader(packet_cap=48), []
     for capture in captures:
         if capture.with_suffix(".json").exists():
             labels, taken = dict(json.loads(capture.with_suffix(".json").read_text())), Counter()
-            for connection in connections.of(capture):
-                label = labels.get(connection.key[3], labels.get(None))
-                answered = connection.steps["size"].min() < 0 < connection.steps["size"].max()
+            for connection in connections.read(capture):
+                label = labels.get(connection.key.server_port, labels.get(None))
+                answered = connection.packets["size"].min() < 0 < connection.packets["size"].max()
                 if label and (answered or label == "ftp-data") and taken[label] < MOST:
                     taken[label] += 1
-                    examples.append(Example(label, f"recorded/{capture.stem}", connection.steps))
+                    examples.append(Example(label, f"recorded/{capture.stem}", connection.packets))
     if examples:
-        with drafting(path := FLOWS / f"{name}.jsonl.gz") as draft:
-            flowfile.write(draft.file, path, map(flowfile.encode, flowfile.in_batches(examples)))
+        with atomic_write(path := FLOWS / f"{name}.jsonl.gz") as draft:
+            flowfile.write(draft.file, path, flowfile.encode(examples))
     print(name, dict(Counter(example.label for example in examples)), flush=True)
 
 

@@ -1,16 +1,15 @@
-import json
+"""The fixtures that tests share, and the rule that nothing is skipped in CI."""
+
+import itertools
 import os
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 from network import Network
+from running import ROOT, need
 
-ROOT = Path(__file__).parent.parent
-PCAPS = ROOT / "pcaps"
+from trafficd.training import flowfile
+from trafficd.training.examples import Examples
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -26,30 +25,12 @@ def pytest_runtest_makereport():
     return report
 
 
-def need(*programs):
-    for program in programs:
-        if not shutil.which(program):
-            pytest.skip(f"needs {program}")
-
-
 @pytest.fixture(scope="session")
 def data():
     folder = ROOT.parent / "shared" / "data"
     if not folder.is_dir():
         pytest.skip("needs the public data")
     return folder
-
-
-def trafficd(*arguments, status=0, **options):
-    done = subprocess.run([sys.executable, "-m", "trafficd", *map(str, arguments)], capture_output=True, **options)
-    done.stdout = done.stdout.decode()
-    done.stderr = "".join(line for line in done.stderr.decode().splitlines(True) if "compiling for" not in line)
-    assert done.returncode == status, done.stderr
-    return done
-
-
-def records(text, event_type):
-    return [record for record in map(json.loads, text.splitlines()) if record["event_type"] == event_type]
 
 
 @pytest.fixture
@@ -60,3 +41,10 @@ def network(tmp_path):
     made = Network(tmp_path)
     yield made
     made.close()
+
+
+@pytest.fixture(scope="session")
+def recorded():
+    """A quarter of our own recordings."""
+    files = sorted((ROOT / "corpus/flows").glob("*.gz"))
+    return Examples.of(example for file in files for example in itertools.islice(flowfile.read(file), 0, None, 4))

@@ -17,13 +17,12 @@ import zipfile
 
 import numpy as np
 import pytest
-from conftest import PCAPS
+from examples import EVE, HEADER, ROW, ZEEK, invented
 from forms import LINKS, TUNNELS
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from running import PCAPS
 from scapy.layers.inet import fragment
-from test_classifier import invented
-from test_labels import EVE, HEADER, ROW, ZEEK
 from traffic import (
     START,
     Frame,
@@ -33,28 +32,22 @@ from traffic import (
     interface,
     pcap,
     replay,
+    run_pipeline,
     section,
-    shipped_baseline,
-    shipped_model,
 )
 
 from scenarios import wire
-from trafficd import (
-    Replay,
-    config,
-)
 from trafficd.anomaly.baseline import Baseline
-from trafficd.capture.interfaces import Interfaces
-from trafficd.capture.reader import Reader
 from trafficd.classify.model import Model
-from trafficd.compare import logs, matching
-from trafficd.config import AnomalySettings, Config, FlowSettings, Timeouts, TrainingSettings
-from trafficd.files import InputError
+from trafficd.config import AnomalySettings, Config, FlowSettings, Timeouts, TrainingSettings, load_config
+from trafficd.core.errors import InputError
 from trafficd.hmm.ergodic import Runs
 from trafficd.inventory.services import Inventory
-from trafficd.pipeline import Outputs, Pipeline
-from trafficd.setup import Setup
-from trafficd.training import flowfile, normal
+from trafficd.logs.alerts import read_alerts
+from trafficd.tools.compare.truth import read_truth
+from trafficd.training import flowfile
+from trafficd.training.accepted import read_accepted
+from trafficd.training.baseline import learn_baseline
 from trafficd.training.labels import Labels
 from trafficd.training.trainer import train
 
@@ -146,14 +139,14 @@ def test_readers(content, edits):
 def folder(tmp_path_factory):
     made = tmp_path_factory.mktemp("fuzz")
     train(invented(5, 0), TrainingSettings(codewords=8)).save(made / "model")
-    normal.learn([Runs.of([np.array([0, 1, 2])])] * 3, AnomalySettings()).save(made / "baseline")
-    (run := Replay(PCAPS / "mail.pcap", config=SMALL)).run()
-    run.pipeline.inventory.save(made / "inventory")
+    learn_baseline([Runs.of([np.array([0, 1, 2])])] * 3, AnomalySettings()).save(made / "baseline")
+    pipeline, _ = run_pipeline([PCAPS / "mail.pcap"], SMALL)
+    pipeline.inventory.save(made / "inventory")
     return made
 
 
 @fuzzing
-@given(st.sampled_from(["model", "baseline", "inventory"]), st.integers(0, 25), st.booleans(), EDITS)
+@given(st.sampled_from(["model", "baseline", "inventory"]), st.integers(0, 30), st.booleans(), EDITS)
 def test_archives(folder, kind, member, near_start, edits):
     packed = io.BytesIO()
     with zipfile.ZipFile(folder / kind) as sound, zipfile.ZipFile(packed, "w") as unsound:
@@ -161,14 +154,11 @@ def test_archives(folder, kind, member, near_start, edits):
             content = sound.read(name)
             reach = 200 if near_start else len(content)
             unsound.writestr(name, edited(content[:reach], edits) + content[reach:] if i == member else content)
-    (folder / "x").write_bytes(packed.getvalue() if member < 20 else edited((folder / kind).read_bytes(), edits))
+    (folder / "x").write_bytes(packed.getvalue() if member < 25 else edited((folder / kind).read_bytes(), edits))
     with contextlib.suppress(InputError):
         if kind == "inventory":
             known = Inventory.load(folder / "x")
-            pipeline = Pipeline(
-                Setup(SMALL, shipped_model(), shipped_baseline()), Interfaces(), Outputs(len), known=known
-            )
-            pipeline.run(Reader().read(PCAPS / "mail.pcap"))
+            run_pipeline([PCAPS / "mail.pcap"], SMALL, inventory=known)
             assert list(known.services())
             return
         loaded = (Model if kind == "model" else Baseline).load(folder / "x")
@@ -187,16 +177,16 @@ TEXTS = [
     (Labels, json.dumps(ZEEK)),
     (Labels, json.dumps(EVE | {"app_proto": "ssh"})),
     (Labels, "#fields\t" + "\t".join(ZEEK) + "\n" + "\t".join(map(str, ZEEK.values()))),
-    (logs.read, '01/02-07:09:07.000123 [**] [1:3:1] "x" [**] [Priority: 2] {TCP} ::1:40001 -> ::2:443\n'),
+    (read_alerts, '01/02-07:09:07.000123 [**] [1:3:1] "x" [**] [Priority: 2] {TCP} ::1:40001 -> ::2:443\n'),
     (
-        logs.read,
+        read_alerts,
         '{"timestamp": "01/02-10:15:30.1", "proto": "TCP", "src_ap": "1.2.3.4:5", "dst_ap": ":0", "rule": "1:1:1"}\n',
     ),
-    (logs.read, json.dumps(ALERT)),
-    (normal.read_accepted, json.dumps(ALERT | {"trafficd": {"window": ["to/land/0/same"], "rate": 1.5}})),
-    (matching.read_truth, "attack,start,end,victim\nland,1,2027-01-02T00:00Z,::1\n"),
+    (read_alerts, json.dumps(ALERT)),
+    (read_accepted, json.dumps(ALERT | {"trafficd": {"window": ["to/land/0/same"], "rate": 1.5}})),
+    (read_truth, "attack,start,end,victim\nland,1,2027-01-02T00:00Z,::1\n"),
     (flowfile.read, '{"label": "ssh", "group": 1, "sizes": [21, -41], "gaps": [0, 0.012]}\n'),
-    (config.load, "flows: {capacity: 99}\nanomaly:\n  suppress:\n  - network: ::/8\nmodel: ~/a\n"),
+    (load_config, "flows: {capacity: 99}\nanomaly:\n  suppress:\n  - network: ::/8\nmodel: ~/a\n"),
 ]
 
 

@@ -3,7 +3,7 @@ import shutil
 import subprocess
 import sys
 
-from conftest import PCAPS, ROOT
+from running import PCAPS, ROOT
 
 
 def test_a_built_wheel_replays_outside_the_checkout(tmp_path):

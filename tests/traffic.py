@@ -6,18 +6,19 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from conftest import records
+from running import records
 from scapy.layers.inet import IP, TCP
 from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
 
 from trafficd.anomaly.baseline import Baseline
+from trafficd.capture.folders import find_captures
 from trafficd.capture.reader import Reader
 from trafficd.classify.model import Model
 from trafficd.config import Config
-from trafficd.pipeline import Outputs, Pipeline
-from trafficd.setup import Setup
-from trafficd.training.sources import Connections
+from trafficd.engine.pipeline import Outputs, Pipeline
+from trafficd.engine.setup import Setup
+from trafficd.training.sources import ConnectionReader
 
 START = 1_800_000_000
 CLIENT, SERVER = "192.0.2.7", "192.0.2.10"
@@ -114,12 +115,18 @@ class Result(NamedTuple):
 shipped_model, shipped_baseline = functools.cache(Model.load), functools.cache(Baseline.load)
 
 
-def replay_files(paths, config=None, model=None, baseline=None):
+def run_pipeline(paths, config=None, model=None, baseline=None, inventory=None):
+    """Returns the pipeline, and the EVE that it wrote."""
     written, reader = [], Reader()
     setup = Setup(config or Config(), model or shipped_model(), baseline or shipped_baseline())
-    pipeline = Pipeline(setup, reader.interfaces, Outputs(lambda text: written.append(bytes(text))))
-    pipeline.run(reader.stream(paths))
-    text = b"".join(written).decode()
+    outputs = Outputs(lambda text: written.append(bytes(text)))
+    pipeline = Pipeline(setup, reader.interfaces, outputs, inventory=inventory)
+    pipeline.run(reader.read_all(find_captures(paths)))
+    return pipeline, b"".join(written).decode()
+
+
+def replay_files(paths, config=None, **options):
+    pipeline, text = run_pipeline(paths, config, **options)
     flows, stats = records(text, "flow"), pipeline.stats()
     in_flows = sum(flow["flow"]["pkts_toserver"] + flow["flow"]["pkts_toclient"] for flow in flows)
     assert stats["decoder"]["pkts"] == in_flows + sum(stats["trafficd"]["skipped"].values()), "packets vanished"
@@ -137,5 +144,5 @@ def replay(*contents, **options):
 def sequences(content, field="size"):
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(content)
-        found = sorted(Connections(48).of(Path(file.name)), key=lambda connection: connection.start)
-    return [connection.steps[field].tolist() for connection in found]
+        found = sorted(ConnectionReader(48).read(Path(file.name)), key=lambda connection: connection.start)
+    return [connection.packets[field].tolist() for connection in found]

@@ -4,24 +4,24 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from trafficd.api import Flow, Replay
     from trafficd.classify.classifier import Classifier, Verdict
     from trafficd.classify.model import Model
-    from trafficd.files import InputError
-    from trafficd.replay import Flow, Replay
+    from trafficd.core.errors import InputError
 
 __all__ = ["Classifier", "Flow", "InputError", "Model", "Replay", "Verdict"]
-_HOMES = {
+_MODULES = {
     "Classifier": "classify.classifier",
     "Verdict": "classify.classifier",
     "Model": "classify.model",
-    "InputError": "files",
-    "Flow": "replay",
-    "Replay": "replay",
+    "InputError": "core.errors",
+    "Flow": "api",
+    "Replay": "api",
 }
 
 
 def __getattr__(name: str) -> object:
     """Imported on first use, so that `trafficd --help` need not wait for numba."""
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'trafficd' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"trafficd.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"trafficd.{_MODULES[name]}"), name)

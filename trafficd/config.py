@@ -9,11 +9,15 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, field
 
-from trafficd.files import InputError
+from trafficd.core.errors import InputError
 
-MAX_FILE = 1 << 20
-MAX_PACKET_CAP, MAX_LENGTH, MAX_WORKERS = 255, 64, 64
+MAX_FILE_SIZE = 1 << 20  # bytes; the file with every key and its comment has 3 kB
+MAX_PACKET_CAP = 255  # data packets read of a flow; each takes 20 bytes in every open flow
+MAX_LENGTH = 64  # units read of a flow; a gapped score costs the square of this
+MAX_CODEWORDS, MAX_EXACT_SIZES = 1024, 20_000  # all channels' codewords must be numbered in 16 bits
+MAX_WORKERS = 64  # far more than the one thread that decodes can feed
 
+# Each has a signature in `anomaly.alerts.SIGNATURES`.
 AlertKind = Literal[
     "land",
     "ping-of-death",
@@ -28,17 +32,19 @@ AlertKind = Literal[
     "wrong-port",
     "service-changed",
 ]
-Feature = Literal["size", "gap", "head", "tail", "joint"]
-Name = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
+FeatureName = Literal["size", "gap", "head", "tail", "joint"]
+Text = Annotated[str, Meta(pattern=r"^[^\x00]*$")]  # the system's calls take no NUL
 Seconds = Annotated[int, Meta(ge=1, le=365 * 86400)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 
 
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    """A group of settings. It cannot be changed, and a misspelt key is an error."""
 
 
 class Timeouts(Section, frozen=True):
+    """`flows.timeouts`: one for each `FlowState`, and the period of the records of a flow that goes on."""
+
     opening: Seconds = 70
     established: Seconds = 600
     closed: Seconds = 30
@@ -47,25 +53,31 @@ class Timeouts(Section, frozen=True):
 
 
 class FlowSettings(Section, frozen=True):
+    """`flows`: the flow table."""
+
     capacity: Annotated[int, Meta(ge=16, le=1 << 26)] = 1_000_000
     key_by_tag: bool = False
     timeouts: Timeouts = field(default_factory=Timeouts)
 
 
 class ClassifierSettings(Section, frozen=True):
+    """`classifier`: how a trained model is applied."""
+
     scoring: Literal["viterbi", "forward"] = "viterbi"
     exhaustive: bool = False
     min_confidence: Share | None = None
 
 
 class TrainingSettings(Section, frozen=True):
+    """`training`: how a model is made."""
+
     unit: Literal["burst", "packet"] = "burst"
     length: Annotated[int, Meta(ge=2, le=MAX_LENGTH)] = 12
     packet_cap: Annotated[int, Meta(ge=2, le=MAX_PACKET_CAP)] = 48
-    features: Annotated[tuple[Feature, ...], Meta(min_length=1, max_length=4)] = ("size", "gap", "head", "tail")
-    positions: dict[Feature, tuple[Annotated[int, Meta(ge=1, le=MAX_LENGTH)], ...]] = {}
-    codewords: Annotated[int, Meta(ge=2, le=1024)] = 256
-    exact_sizes: Annotated[int, Meta(ge=0, le=20_000)] = 6000
+    features: Annotated[tuple[FeatureName, ...], Meta(min_length=1, max_length=4)] = ("size", "gap", "head", "tail")
+    positions: dict[FeatureName, tuple[Annotated[int, Meta(ge=1, le=MAX_LENGTH)], ...]] = {}
+    codewords: Annotated[int, Meta(ge=2, le=MAX_CODEWORDS)] = 256
+    exact_sizes: Annotated[int, Meta(ge=0, le=MAX_EXACT_SIZES)] = 6000
     smoothing: bool = True
     gapped: bool = True
     surgery: bool = True
@@ -76,6 +88,8 @@ class TrainingSettings(Section, frozen=True):
 
 
 class Suppression(Section, frozen=True):
+    """One rule of `anomaly.suppress`."""
+
     kind: AlertKind | None = None
     network: str | None = None
 
@@ -87,6 +101,8 @@ class Suppression(Section, frozen=True):
 
 
 class AnomalySettings(Section, frozen=True):
+    """`anomaly`: alerts, and the learning of baselines."""
+
     enabled: bool = True
     name_attacks: bool = True
     suppress: tuple[Suppression, ...] = ()
@@ -96,25 +112,31 @@ class AnomalySettings(Section, frozen=True):
 
 
 class CaptureSettings(Section, frozen=True):
+    """`capture`: the sockets of live interfaces."""
+
     promiscuous: bool = True
     snap_length: Annotated[int, Meta(ge=54, le=2048)] = 192
     ring_megabytes: Annotated[int, Meta(ge=1, le=2047)] = 64
 
 
 class MetricsSettings(Section, frozen=True):
+    """`metrics`: Prometheus's endpoint."""
+
     enabled: bool = True
     address: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=1, le=65535)] = 10987
 
 
 class Config(Section, frozen=True):
-    interfaces: tuple[Name, ...] = ()
-    filter: Name | None = None
-    model: Name | None = None
-    baseline: Name | None = None
-    inventory: Name | None = None
-    eve: Name | None = None
-    fast: Name | None = None
+    """The whole settings file."""
+
+    interfaces: tuple[Text, ...] = ()
+    filter: Text | None = None
+    model: Text | None = None
+    baseline: Text | None = None
+    inventory: Text | None = None
+    eve: Text | None = None
+    fast: Text | None = None
     host: Annotated[str, Meta(max_length=255)] | None = None
     label_records: bool | None = None
     stats_interval: Seconds = 10
@@ -128,31 +150,31 @@ class Config(Section, frozen=True):
 
     @property
     def hostname(self) -> str:
+        """The name in each record."""
         return self.host or socket.gethostname()
 
 
-PATHS = ("model", "baseline", "inventory", "eve", "fast")
+PATH_KEYS = ("model", "baseline", "inventory", "eve", "fast")  # the settings that name files
 
 
-def load(file: Path | None, **flags: object) -> Config:
+def load_config(file: Path | None, **flags: object) -> Config:
     """The defaults, changed by the file if there is one, and then by the flags that were given."""
     given = {key: str(value) if isinstance(value, Path) else value for key, value in flags.items() if value}
-    return msgspec.structs.replace(_read(file) if file else Config(), **given)
+    return msgspec.structs.replace(_read_file(file) if file else Config(), **given)
 
 
-def path(setting: str | None) -> Path | None:
+def as_path(setting: str | None) -> Path | None:
+    """One of the `PATH_KEYS`, or None if it is empty."""
     return Path(setting) if setting else None
 
 
-def _read(path: Path) -> Config:
+def _read_file(path: Path) -> Config:
     """Paths in the file start from its folder."""
     try:
         config = msgspec.convert(_parse(path), Config, strict=False)
     except msgspec.ValidationError as error:
-        cause, _, key = str(error).partition(" - at ")
-        cause = cause.replace("Object contains unknown field", "there is no setting").replace("enum value", "value")
-        raise InputError(path, f"{re.sub(r'[`$]', '', key).lstrip('.')}: {cause}" if key else cause) from error
-    named = {key: value for key in PATHS if (value := getattr(config, key)) not in (None, "-")}
+        raise InputError(path, _reworded(error)) from error
+    named = {key: value for key in PATH_KEYS if (value := getattr(config, key)) not in (None, "-")}
     try:
         named = {key: str(path.parent / Path(value).expanduser()) for key, value in named.items()}
     except RuntimeError as error:
@@ -160,10 +182,21 @@ def _read(path: Path) -> Config:
     return msgspec.structs.replace(config, **named)
 
 
+def _reworded(error: msgspec.ValidationError) -> str:
+    """msgspec says "cause - at `$.flows.capacity`"; we say "flows.capacity: cause"."""
+    cause, _, place = str(error).partition(" - at ")
+    cause = cause.replace("Object contains unknown field", "there is no setting").replace("enum value", "value")
+    key = re.sub(r"[`$]", "", place).lstrip(".")
+    return f"{key}: {cause}" if place else cause
+
+
 def _parse(path: Path) -> object:
-    import yaml
+    """The file's YAML as plain data."""
+    import yaml  # here, so that a run without a settings file does not wait for it
 
     class Loader(yaml.SafeLoader):
+        """Safe YAML, made strict about keys."""
+
         def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[object, object]:
             """A key given twice is an error, and one left empty keeps its default."""
             seen = set()
@@ -174,8 +207,8 @@ def _parse(path: Path) -> object:
             return {key: value for key, value in super().construct_mapping(node, deep).items() if value is not None}
 
     with path.open("rb") as file:
-        text = file.read(MAX_FILE + 1)
-    if len(text) > MAX_FILE:
+        text = file.read(MAX_FILE_SIZE + 1)
+    if len(text) > MAX_FILE_SIZE:
         raise InputError(path, "too large for a settings file")
     try:
         settings = yaml.load(text, Loader)

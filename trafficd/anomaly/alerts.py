@@ -1,25 +1,34 @@
-"""What can be alerted, and one alert."""
+"""The kinds of alert, and one alert."""
 
 from dataclasses import dataclass, field
-from ipaddress import IPv4Address, IPv6Address
 from typing import Any, NamedTuple
 
-from trafficd.records import PROTOCOLS
+from trafficd.config import AlertKind
+from trafficd.core.endpoints import CLIENT, SERVER, Address, Endpoints
+from trafficd.protocols import TRANSPORT_NAMES
 
-Address = IPv4Address | IPv6Address
+# Snort's classifications.
+DENIAL, LEAK = "Attempted Denial of Service", "Attempted Information Leak"
+SUSPECT, MISC = "Potentially Bad Traffic", "Misc activity"
 
-DENIAL, LEAK, SUSPECT = "Attempted Denial of Service", "Attempted Information Leak", "Potentially Bad Traffic"
-NOTICE = 3
+NOTICE = 3  # the severity of notices; alarms have 1 or 2
 
 
 class Signature(NamedTuple):
-    id: int
+    """How one kind of alert appears in the logs."""
+
+    id: int  # in the range that Snort leaves for local rules
     text: str
     category: str
     severity: int
+    evidence: str = "{rate:,.0f}/s, score {score:.0f} < {threshold:.0f}"  # filled in from the details, and `port`
+
+    @property
+    def is_notice(self) -> bool:
+        return self.severity == NOTICE
 
 
-SIGNATURES = {
+SIGNATURES: dict[AlertKind, Signature] = {
     "land": Signature(1900001, "Land attack", DENIAL, 1),
     "ping-of-death": Signature(1900002, "Ping of death", DENIAL, 1),
     "syn-flood": Signature(1900003, "SYN flood", DENIAL, 2),
@@ -29,24 +38,45 @@ SIGNATURES = {
     "port-scan": Signature(1900007, "Port scan", LEAK, 2),
     "host-sweep": Signature(1900008, "Host sweep", LEAK, 2),
     "header-anomaly": Signature(1900009, "Header anomaly", SUSPECT, 2),
-    "beacon": Signature(1900010, "Connections at a steady period", "Misc activity", NOTICE),
-    "wrong-port": Signature(1900011, "Protocol on another's well-known port", "Misc activity", NOTICE),
-    "service-changed": Signature(1900012, "Service changed its protocol", "Misc activity", NOTICE),
+    "beacon": Signature(1900010, "Connections at a steady period", MISC, NOTICE, "port {port} every {period} s"),
+    "wrong-port": Signature(1900011, "Protocol on another's well-known port", MISC, NOTICE, "{label} on port {port}"),
+    "service-changed": Signature(
+        1900012, "Service changed its protocol", MISC, NOTICE, "port {port} was {before}, is {after}"
+    ),
 }
 
 
 @dataclass
 class Alert:
-    kind: str
+    """An alarm or a notice."""
+
+    kind: AlertKind
     time: int
     proto: int
-    src: Address
-    dest: Address
+    src: Address  # the attacker or client; one of them, if there are many
+    dest: Address  # the victim or server
     ports: tuple[int, int]  # for ICMP, the first is the type
-    interface: int
-    details: dict[str, Any] = field(default_factory=dict)
-    flow_id: int | None = None
-    until: int = 0  # the time of its incident's latest alarm
+    interface: int  # its number in `Interfaces`
+    details: dict[str, Any] = field(default_factory=dict)  # written under `trafficd` in its record
+    flow_id: int | None = None  # if it is about one flow
+    until: int = 0  # the time of its incident's latest anomaly; 0 for a notice
+
+    @staticmethod
+    def between(
+        ends: Endpoints, kind: AlertKind, time: int, interface: int, details: dict[str, Any], flow_id: int | None = None
+    ) -> "Alert":
+        """An alert about a client and a server. The numbers may be numpy's."""
+        return Alert(
+            kind=kind,
+            time=int(time),
+            proto=int(ends.proto),
+            src=ends.address(CLIENT),
+            dest=ends.address(SERVER),
+            ports=(int(ends.port[CLIENT]), int(ends.port[SERVER])),
+            interface=int(interface),
+            details=details,
+            flow_id=None if flow_id is None else int(flow_id),
+        )
 
     @property
     def signature(self) -> Signature:
@@ -54,21 +84,30 @@ class Alert:
 
     @property
     def transport(self) -> str:
-        return PROTOCOLS.get(self.proto, "IP").removeprefix("IPv6-")
+        """As Snort spells it, with one name for both versions of ICMP."""
+        return TRANSPORT_NAMES.get(self.proto, "IP").removeprefix("IPv6-")
+
+    @property
+    def sources(self) -> int:
+        """How many hosts it is known to come from."""
+        return int(self.details.get("sources", 1))
+
+    @property
+    def has_many_targets(self) -> bool:
+        """If so, `dest` is just one of them, and it is `src` that the alert is about."""
+        return "targets" in self.details
+
+    @property
+    def last_time(self) -> int:
+        """When it was last seen to go on."""
+        return max(self.time, self.until)
 
     @property
     def origin(self) -> str:
-        others = self.details.get("sources", 1) - 1
-        return f"{self.src} and {others:,} more" if others > 0 else str(self.src)
+        """Its sources, in a few words."""
+        return f"{self.src} and {self.sources - 1:,} more" if self.sources > 1 else str(self.src)
 
     @property
     def evidence(self) -> str:
-        """In a few words."""
-        details, port = self.details, self.ports[1]
-        if self.kind == "beacon":
-            return f"port {port} every {details['period']} s"
-        if self.kind == "wrong-port":
-            return f"{details['label']} on port {port}"
-        if self.kind == "service-changed":
-            return f"port {port} was {details['before']}, is {details['after']}"
-        return f"{details['rate']:,.0f}/s, score {details['score']:.0f} < {details['threshold']:.0f}"
+        """Its details, in a few words."""
+        return self.signature.evidence.format(port=self.ports[1], **self.details)

@@ -1,4 +1,7 @@
-"""The symbols of a stream: an event's sign, its pace, how it differs from those before, and whose stream it is."""
+"""The symbols of a stream: whose stream it is, an event's type, its rate, and what is new about it.
+
+Stored baselines depend on how symbols are numbered.
+"""
 
 import functools
 from enum import IntEnum
@@ -6,69 +9,83 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trafficd.jit import inline
-from trafficd.records import TCP, UDP, Sign, spelled
+from trafficd.core.display import display_name
+from trafficd.core.events import EVENT_NAMES, RECEIVER, SENDER, EventType
+from trafficd.core.jit import inline
 
 
 class Role(IntEnum):
-    """Whose stream it is. The number is also the host's end of an event."""
+    """Whose stream it is. The number is that host's end of an event."""
 
-    SOURCE = 0
-    DESTINATION = 1
+    SOURCE = SENDER
+    DESTINATION = RECEIVER
 
 
-class Variety(IntEnum):
-    SAME = 0  # these hosts and this port, lately
+class Novelty(IntEnum):
+    """How an event differs from those of the last while."""
+
+    SAME = 0  # these hosts and this port have been seen
     NEW_PORT = 1
     NEW_PEER = 2
 
 
-PROTOCOLS = ("tcp", "udp", "icmp")
-PACES = (4, 12, 32, 64, 400)  # events a second at which each pace begins; slower is pace 0
-SIGNS = len(Sign)
-SHAPE = (len(Role), SIGNS, len(PACES) + 1, len(Variety))
+# Events a second at which each rate bucket begins; slower is bucket 0. The steps are close where busy hosts end and
+# slow attacks begin, which is at some tens a second.
+BUCKET_RATES = (4, 12, 32, 64, 400)
+
+EVENT_TYPES, BUCKETS, NOVELTIES = len(EventType), len(BUCKET_RATES) + 1, len(Novelty)
+SHAPE = (len(Role), EVENT_TYPES, BUCKETS, NOVELTIES)
 SYMBOLS = int(np.prod(SHAPE))
 
-# What a symbol never seen in normal traffic is given. No working network stack can make the last three signs.
-FLOOR = np.where(np.indices(SHAPE)[1] < Sign.LAND, 1e-12, 1e-280).ravel()
+# The probability of a symbol that normal traffic never made. One such costs 28 nats, so that it takes several to pass
+# a threshold. No working network stack can make the impossible types, so one of those, at 645 nats, is enough.
+IMPOSSIBLE_TYPES = (EventType.LAND, EventType.OVERRUN, EventType.OVERLAP)
+_TYPE_OF_SYMBOL = np.unravel_index(np.arange(SYMBOLS), SHAPE)[1]
+FLOOR = np.where(np.isin(_TYPE_OF_SYMBOL, IMPOSSIBLE_TYPES), 1e-280, 1e-12)
 
 
 class Symbol(NamedTuple):
+    """A symbol's number, taken apart."""
+
     role: Role
-    sign: Sign
-    pace: int
-    variety: Variety
+    type: EventType
+    bucket: int
+    novelty: Novelty  # always `SAME` in bucket 0, where it says nothing
 
     @staticmethod
     @functools.cache
     def numbered(number: int) -> "Symbol":
-        role, sign, pace, variety = map(int, np.unravel_index(number, SHAPE))
-        return Symbol(Role(role), Sign(sign), pace, Variety(variety))
+        role, event_type, bucket, novelty = map(int, np.unravel_index(number, SHAPE))
+        return Symbol(Role(role), EventType(event_type), bucket, Novelty(novelty))
+
+    @property
+    def number(self) -> int:
+        return symbol_number(*self)
 
     @property
     def slower(self) -> "Symbol":
-        """At pace 0 there is no variety."""
-        return self._replace(pace=max(self.pace - 1, 0), variety=self.variety if self.pace > 1 else Variety.SAME)
+        """The same in the next lower bucket, if there is one."""
+        bucket = max(self.bucket - 1, 0)
+        return self._replace(bucket=bucket, novelty=self.novelty if bucket else Novelty.SAME)
 
     @functools.cache  # noqa: B019 - there are only so many
     def __str__(self) -> str:
-        return f"{('from', 'to')[self.role]}/{spelled(self.sign)}/{self.pace}/{spelled(self.variety)}"
+        """As in an alert's `window`."""
+        direction = "from" if self.role == Role.SOURCE else "to"
+        return f"{direction}/{EVENT_NAMES[self.type]}/{self.bucket}/{display_name(self.novelty)}"
 
 
 @inline
-def number_of(role: int, sign: int, pace: int, variety: int) -> int:
-    return ((role * SIGNS + sign) * SHAPE[2] + pace) * SHAPE[3] + variety
+def symbol_number(role: int, event_type: int, bucket: int, novelty: int) -> int:
+    """The symbol's index in a flattened array of `SHAPE`."""
+    return ((role * EVENT_TYPES + event_type) * BUCKETS + bucket) * NOVELTIES + novelty
 
 
 @inline
-def pace_of(rate: float) -> int:
-    pace = 0
-    for least in PACES:
-        pace += rate >= least
-    return pace
-
-
-@inline
-def model_of(proto: int) -> int:
-    """A protocol's place in `PROTOCOLS`."""
-    return 0 if proto == TCP else 1 if proto == UDP else 2
+def rate_bucket(rate: float) -> int:
+    """The bucket of so many events a second."""
+    bucket = 0
+    for least in BUCKET_RATES:
+        if rate >= least:
+            bucket += 1
+    return bucket

@@ -1,124 +1,165 @@
-"""Scores each stream's sliding window by the forward algorithm, and reports those that stay improbable."""
+"""Scores each stream's sliding window by the forward algorithm, and reports those that stay improbable.
+
+A window's score is the sum of its symbols' log-probabilities, each given all that came before. One odd moment is no
+attack, so the shortfall is added up, after Page's CUSUM (1954):
+
+    score >= threshold:                      cusum = 0
+    otherwise, if this symbol is improbable: cusum += threshold - score
+
+A symbol is improbable if a window full of its like would be under the threshold. So the normal symbols that follow a
+burst add nothing while the window slides past it.
+"""
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from trafficd.anomaly import streams
-from trafficd.anomaly.alphabet import PROTOCOLS, model_of
 from trafficd.anomaly.baseline import Baseline
-from trafficd.anomaly.streams import SKIPPED, WINDOW, Streams
-from trafficd.config import AnomalySettings
+from trafficd.anomaly.streams import WINDOW, Stream, StreamTable, find_or_start, prefetch_streams
+from trafficd.anomaly.symbols import NO_SYMBOL, interpret, make_symbol
+from trafficd.core.events import RECEIVER, SENDER, Event
+from trafficd.core.jit import inline, kernel
+from trafficd.core.rows import Array, Bool, Float32, Float64, Int16, Int64, Row, Rows, Vector
+from trafficd.core.times import MILLISECOND, SECOND
 from trafficd.hmm.ergodic import STATES, Ergodic, observe
-from trafficd.jit import inline, kernel
-from trafficd.records import SECOND, Array, Row, row
+from trafficd.protocols import FAMILIES, FAMILY_OF
 
-PERSISTENCE = 250.0  # nats below the threshold, summed over improbable events, that make an alarm
-REMINDER = 10 * SECOND
-
-ALARM = row(
-    event="i8",  # its place in the batch
-    role="i8",
-    serial="i8",
-    score="f8",
-    rate="f8",
-    peers="i8",
-    suspect=("i8", 2),
-    lone="?",  # the suspect is behind most failures
-    length="i8",
-    symbols=("i2", WINDOW),
-    scores=("f4", WINDOW),
-)
-TRACE = row(serial="i8", symbol="i2", model="i2")
+CUSUM_LIMIT = 250.0  # nats: a few more symbols of a flood, or one that is impossible, even at the lowest threshold
+REPORT_INTERVAL = 10 * SECOND  # between anomalies of one stream: few for Python, yet enough to keep an incident open
+MIN_DURATION = MILLISECOND  # over which a rate is taken, so that events at one instant have a finite one
+PREFETCH_EVENTS = 2  # ahead: an event takes long enough for memory to answer
 
 
-class Watch(NamedTuple):
-    streams: Streams
-    models: Ergodic  # each array has the protocol as its first axis
+class Anomaly(Row):
+    """A report that a stream is abnormal, with the evidence."""
+
+    event: Int64  # the index of the event that set it off
+    role: Int64  # the `Role` of the stream's host in that event
+    serial: Int64  # of the stream
+    score: Float64  # of its window, in nats
+    rate: Float64  # failures a second, since they began
+    peers: Int64  # in those failures; at least 1
+    suspect_high: Int64  # as in `Stream`
+    suspect_low: Int64
+    has_suspect: Bool  # that one peer is behind most failures
+    length: Int64  # symbols in the window
+    symbols: Annotated[Vector[Int16], WINDOW]  # the oldest first
+    scores: Annotated[Vector[Float32], WINDOW]  # of each
+
+
+class Trace(Row):
+    """The symbol that an event made in one stream, for learning a baseline."""
+
+    serial: Int64  # of the stream
+    symbol: Int16  # or `NO_SYMBOL`
+    family: Int16
+
+
+class _Context(NamedTuple):
+    """All that the kernel needs. Arrays are by family."""
+
+    table: StreamTable
+    models: Ergodic
     thresholds: Array
-    lowest: Array  # by protocol: the lowest score since it was last cleared
-    belief: Array
+    lowest_scores: Array
+    belief: Array  # room for one
 
 
 class Detector:
-    def __init__(self, baseline: Baseline, settings: AnomalySettings) -> None:
-        self.lowest = np.zeros(len(PROTOCOLS))
-        self._streams, self._alarms = Streams.of(settings.streams), np.zeros(0, ALARM)
-        self.use(baseline)
+    """Keeps the streams of one sensor."""
 
-    def use(self, baseline: Baseline) -> None:
-        self.thresholds = baseline.thresholds
-        self._watch = Watch(self._streams, baseline.models, baseline.thresholds, self.lowest, np.zeros(STATES))
+    def __init__(self, baseline: Baseline, capacity: int) -> None:
+        self.baseline = baseline  # may be replaced at any time; the streams stay
+        self.lowest_scores = np.zeros(len(FAMILIES))  # of any window, since the metrics last cleared them
+        self._table = StreamTable.empty(capacity)
+        self._anomalies = Anomaly.zeros(0)
 
-    def watch(self, events: Array, traces: Array = np.zeros((0, 2), TRACE)) -> Array:  # noqa: B008
-        """The alarms that these events raise or renew. `traces`, if given, receives each event's two symbols."""
-        if len(self._alarms) < 2 * len(events):
-            self._alarms = np.zeros(2 * len(events), ALARM)
-        return self._alarms[: _watch(self._watch, events, self._alarms, traces)]
+    def detect(self, events: Rows[Event], traces: Rows[Trace] | None = None) -> Rows[Anomaly]:
+        """The anomalies in these events, valid until the next call. `traces[event, role]` receives the symbols."""
+        if len(self._anomalies) < 2 * len(events):
+            self._anomalies = Anomaly.zeros(2 * len(events))
+        models, thresholds = self.baseline.models, self.baseline.thresholds
+        context = _Context(self._table, models, thresholds, self.lowest_scores, np.zeros(STATES))
+        count = _detect(context, events, self._anomalies, Trace.zeros((0, 2)) if traces is None else traces)
+        return self._anomalies[:count]
 
 
 @kernel
-def _watch(watch: Watch, events: Array, alarms: Array, traces: Array) -> int:
-    count = 0
+def _detect(context: _Context, events: Rows[Event], anomalies: Rows[Anomaly], traces: Rows[Trace]) -> int:
+    table, count = context.table, 0
     for i in range(len(events)):
-        event, model = events[i], model_of(events[i].proto)
-        streams.fetch(watch.streams, events[min(i + 2, len(events) - 1)])
-        sign, variety = streams.consider(watch.streams, event)
-        for role in range(1, -1, -1):  # the victim's view first
-            slot = streams.find(watch.streams, event, role)
-            stream = watch.streams.rows[slot]
-            symbol = streams.symbolise(watch.streams.tags[slot], stream, event, role, sign, variety)
+        prefetch_streams(table, events[min(i + PREFETCH_EVENTS, len(events) - 1)])
+        event = events[i]
+        family = FAMILY_OF[event.proto]
+        event_type, novelty = interpret(table, event)
+        for role in (RECEIVER, SENDER):  # the victim's view first, so that it is the one to open an incident
+            slot = find_or_start(table, event, role)
+            stream = table.streams[slot]
+            symbol = make_symbol(table.tags[slot], stream, event, role, event_type, novelty)
             if len(traces):
-                traces[i, role].serial, traces[i, role].symbol, traces[i, role].model = stream.serial, symbol, model
-            if (
-                symbol != SKIPPED
-                and _alarming(watch, stream, model, symbol)
-                and event.clock - stream.reported > REMINDER
-            ):
-                alarms[count].event, alarms[count].role = i, role
-                _report(stream, event, alarms[count])
+                trace = traces[i, role]
+                trace.serial, trace.symbol, trace.family = stream.serial, symbol, family
+            if symbol == NO_SYMBOL:
+                continue
+            score = _slide_window(context, stream, family, symbol)
+            is_abnormal = _update_cusum(stream, score, context.thresholds[family])
+            if is_abnormal and event.clock - stream.reported > REPORT_INTERVAL:
+                stream.reported = event.clock
+                anomalies[count].event, anomalies[count].role = i, role
+                _copy_evidence(stream, event.clock, anomalies[count])
                 count += 1
     return count
 
 
 @inline
-def _alarming(watch: Watch, stream: Row, model: int, symbol: int) -> bool:
-    """The window's score is the sum of its symbols' log-probabilities, each given all that came before."""
-    hmm = Ergodic(watch.models.start[model], watch.models.transitions[model], watch.models.emissions[model])
-    score = np.float32(math.log(observe(hmm, stream.belief, stream.count == 0, symbol, watch.belief)))
+def _slide_window(context: _Context, stream: Stream, family: int, symbol: int) -> float:
+    """Add a symbol to the stream's window, and return its log-probability."""
+    models, is_first = context.models, stream.length == 0
+    model = Ergodic(models.start[family], models.transitions[family], models.emissions[family])
+    probability = observe(model, stream.belief, is_first, symbol, context.belief)
     for state in range(STATES):
-        stream.belief[state] = watch.belief[state]
-    if stream.count == 0:
-        stream.score = stream.debt = stream.reported = 0
-    at = stream.count % WINDOW
-    stream.score += np.float64(score) - (stream.scores[at] if stream.count >= WINDOW else 0)
-    stream.scores[at], stream.symbols[at] = score, symbol
-    stream.count += 1
-    watch.lowest[model] = min(watch.lowest[model], stream.score)
+        stream.belief[state] = context.belief[state]
+    if is_first:
+        stream.score = stream.cusum = 0.0
+        stream.reported = 0
 
-    threshold = watch.thresholds[model]
-    if stream.score >= threshold:
-        stream.debt = 0
-    elif score < threshold / WINDOW:
-        stream.debt += threshold - stream.score
-        return bool(stream.debt >= PERSISTENCE)
-    return False
+    # Rounded as the ring will hold it, so that the sum does not drift when it leaves.
+    score = np.float64(np.float32(math.log(probability)))
+    at = stream.length % WINDOW
+    stream.score += score - (stream.scores[at] if stream.length >= WINDOW else 0)
+    stream.scores[at] = score
+    stream.symbols[at] = symbol
+    stream.length += 1
+    context.lowest_scores[family] = min(context.lowest_scores[family], stream.score)
+    return score
 
 
 @inline
-def _report(stream: Row, event: Row, alarm: Row) -> None:
-    stream.reported = event.clock
-    alarm.serial, alarm.score, alarm.peers = stream.serial, stream.score, max(stream.peers, 1)
-    alarm.rate = (
-        stream.failures * SECOND / max(event.clock - stream.since, SECOND // 1000) if stream.failures > 1 else 1
-    )
-    alarm.suspect[0], alarm.suspect[1], alarm.lone = (
-        stream.suspect[0],
-        stream.suspect[1],
-        3 * stream.votes > min(stream.failures, WINDOW),
-    )
-    alarm.length = min(stream.count, WINDOW)
-    for i in range(alarm.length):
-        at = (stream.count - alarm.length + i) % WINDOW
-        alarm.symbols[i], alarm.scores[i] = stream.symbols[at], stream.scores[at]
+def _update_cusum(stream: Stream, symbol_score: float, threshold: float) -> bool:
+    """Whether the latest symbol leaves the sum at its limit or above."""
+    if stream.score >= threshold:
+        stream.cusum = 0.0
+        return False
+    if symbol_score >= threshold / WINDOW:
+        return False
+    stream.cusum += threshold - stream.score
+    return stream.cusum >= CUSUM_LIMIT
+
+
+@inline
+def _copy_evidence(stream: Stream, clock: int, anomaly: Anomaly) -> None:
+    anomaly.serial = stream.serial
+    anomaly.score = stream.score
+    anomaly.peers = max(stream.peers, 1)
+    anomaly.rate = 1.0
+    if stream.failures > 1:
+        anomaly.rate = stream.failures * SECOND / max(clock - stream.first_failure, MIN_DURATION)
+    anomaly.suspect_high, anomaly.suspect_low = stream.suspect_high, stream.suspect_low
+    # The vote always leaves someone. A lead of a third of the failures means that two thirds are that peer's.
+    anomaly.has_suspect = 3 * stream.suspect_votes > min(stream.failures, WINDOW)
+    anomaly.length = min(stream.length, WINDOW)
+    for i in range(anomaly.length):
+        at = (stream.length - anomaly.length + i) % WINDOW
+        anomaly.symbols[i] = stream.symbols[at]
+        anomaly.scores[i] = stream.scores[at]

@@ -1,110 +1,125 @@
-"""From alarms to alerts. The model has said that something is wrong; the window's evidence says what to call it."""
+"""From anomalies to alarms. One attack makes many anomalies, in several streams; it is one incident, with one alarm."""
 
-from collections import Counter
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from trafficd.anomaly.alerts import Address, Alert
-from trafficd.anomaly.alphabet import Role, Symbol, Variety, model_of
-from trafficd.records import ICMP, ICMPV6, SECOND, TCP, UDP, Array, Row, Sign, address
+from trafficd.anomaly.alerts import Alert
+from trafficd.anomaly.alphabet import Role
+from trafficd.anomaly.detector import Anomaly
+from trafficd.anomaly.naming import UNNAMED, Attack, name_attack, window_of
+from trafficd.config import AlertKind
+from trafficd.core.endpoints import Address, to_address
+from trafficd.core.events import RECEIVER, SENDER, Event
+from trafficd.core.rows import Array, Rows
+from trafficd.core.times import SECOND
+from trafficd.protocols import FAMILY_OF, TCP
 
-QUIET = 60 * SECOND  # without an alarm, after which an incident is over
-MOST_OPEN = 1 << 14
-UNNAMED = "header-anomaly"
-PROBE_RATE, PROBE_SIZE = 2000, 100  # UDP to many ports is a scan below both, and a flood otherwise
-
-FAILED_OPENINGS = {Sign.REFUSED, Sign.UNANSWERED, Sign.RETRIED, Sign.HALF_OPEN, Sign.CHATTER}
-
-
-def evidence(alarm: Row) -> Symbol:
-    """The sign and variety that cost the window most. In a scan of a few ports a host, hosts count as ports."""
-    costs: Counter[tuple[Sign, Variety]] = Counter()
-    symbols = [Symbol.numbered(number) for number in alarm.symbols[: alarm.length]]
-    for symbol, score in zip(symbols, alarm.scores.tolist(), strict=False):
-        costs[symbol.sign, symbol.variety] -= score
-    sign, variety = costs.most_common(1)[0][0]
-    return symbols[-1]._replace(sign=sign, variety=variety)
+TIMEOUT = 60 * SECOND  # without an anomaly, after which an incident is over: six of a stream's reports
+MAX_HOSTS = 1 << 14  # in incidents; it bounds memory, and those longest unmentioned are forgotten
 
 
-def name(symbol: Symbol, event: Row, rate: float) -> tuple[str, bool]:
-    """The kind of attack, and whether the event's sender is the victim, not its receiver."""
-    role, sign, pace, variety = symbol
-    is_icmp = event.proto in (ICMP, ICMPV6)
-    if sign == Sign.LAND:
-        return "land", False
-    if sign == Sign.OVERRUN and is_icmp:
-        return "ping-of-death", False
-    if is_icmp and sign == Sign.BROADCAST:
-        return "smurf", True  # the forged sender gets the replies
-    if is_icmp and sign == Sign.UNASKED:
-        backscatter = role == Role.SOURCE and variety == Variety.NEW_PEER
-        return ("ping-flood", True) if backscatter else ("smurf", False)
-    if event.proto == TCP and sign == Sign.UNASKED and role == Role.SOURCE and variety != Variety.SAME and pace > 1:
-        return "syn-flood", True  # only its answers are seen
-    if sign in FAILED_OPENINGS and role == Role.SOURCE and variety == Variety.NEW_PEER:
-        return "host-sweep", False
-    if sign in FAILED_OPENINGS and variety == Variety.NEW_PORT:
-        probing = event.proto == TCP or (rate < PROBE_RATE and event.size < PROBE_SIZE)
-        return "port-scan" if probing else "udp-flood", False
-    if sign in FAILED_OPENINGS or sign in (Sign.ECHO, Sign.TORRENT) or (event.proto, sign) == (UDP, Sign.UNASKED):
-        return {TCP: "syn-flood", UDP: "udp-flood"}.get(event.proto, "ping-flood"), False
-    return UNNAMED, False
+class Party(NamedTuple):
+    """A host by which an incident is known."""
+
+    host: Address
+    is_victim: bool
+
+
+class Incident(NamedTuple):
+    """An incident, as one of its parties knows it."""
+
+    alarm: Alert  # that opened it
+    clock: int  # of its latest anomaly
 
 
 class Incidents:
     """An incident is known by its kind and by its victim, its lone attacker, or both."""
 
     def __init__(self) -> None:
-        self._open: dict[
-            Address, dict[tuple[str, bool], tuple[int, Alert]]
-        ] = {}  # by host, kind and whether it is the victim
+        # By host, and then by kind and whether that host is the victim. The hosts are in order of their last mention.
+        self._open: dict[Address, dict[tuple[AlertKind, bool], Incident]] = {}
 
-    def alerts(self, alarms: Array, events: Array, thresholds: Array, naming: bool) -> Iterator[Alert]:
-        for alarm in alarms:
-            event = events[alarm.event]
-            kind, reflected = name(evidence(alarm), event, alarm.rate)
-            ends = [address(event.version, event.high[end], event.low[end]) for end in Role]
-            if alarm.lone:
-                ends[1 - alarm.role] = address(event.version, *alarm.suspect)
-            known = [end for end in Role if end == alarm.role or alarm.lone]
-            parties = [(ends[end], (end == Role.DESTINATION) != reflected) for end in known]
-            if kind == "smurf":
-                parties = [(ends[not reflected], True)]
-            src, dest = ends[::-1] if reflected else ends
-            ports = event.port.tolist()
-            details = {
-                "sources": int(alarm.peers) if (alarm.role == Role.DESTINATION) != reflected else 1,
-                "rate": round(float(alarm.rate), 1),
-                "score": round(float(alarm.score), 1),
-                "threshold": round(float(thresholds[model_of(event.proto)]), 1),
-                "stream": str(ends[alarm.role]),
-                "window": [str(Symbol.numbered(number)) for number in alarm.symbols[: alarm.length]],
-            }
-            details = ({"targets": int(alarm.peers)} if kind == "host-sweep" else {"victim": str(dest)}) | details
-            turned = reflected and event.proto == TCP
-            pair = (ports[1], ports[0]) if turned else (ports[0], ports[1])
-            alert = Alert(
-                kind if naming else UNNAMED,
-                int(event.time),
-                int(event.proto),
-                src,
-                dest,
-                pair,
-                int(event.interface),
-                details,
-            )
-            if self._incident(kind, parties, int(event.clock), alert) is alert:
-                yield alert
+    def alarms(
+        self, anomalies: Rows[Anomaly], events: Rows[Event], thresholds: Array, name_attacks: bool
+    ) -> Iterator[Alert]:
+        """An alarm for each anomaly that belongs to no open incident. The others only prolong theirs.
 
-    def _incident(self, kind: str, parties: list[tuple[Address, bool]], clock: int, alert: Alert) -> Alert:
-        """The alert that opened this incident. What has no name is taken for a side effect of any that is open."""
-        opening = alert
+        Without `name_attacks` the alarms show no kind, but they are still merged by it.
+        """
+        for anomaly in anomalies:
+            event = events[anomaly.event]
+            attack, hosts = name_attack(anomaly, event), _hosts(anomaly, event)
+            alarm = _make_alarm(anomaly, event, attack, hosts, thresholds[FAMILY_OF[event.proto]])
+            if not name_attacks:
+                alarm.kind = UNNAMED
+            if self._opens_incident(alarm, attack.kind, _parties(anomaly, attack, hosts), int(event.clock)):
+                yield alarm
+
+    def _opens_incident(self, alarm: Alert, kind: AlertKind, parties: list[Party], clock: int) -> bool:
+        """Open an incident, or join one that a party is in. What has no name is taken for a side effect of any."""
+        first = alarm
         for host, is_victim in parties:
-            for entry, (last, earlier) in self._open.get(host, {}).items():
-                if clock - last < QUIET and (kind == UNNAMED or entry == (kind, is_victim)):
-                    opening = earlier
-        opening.until = alert.time
+            for key, incident in self._open.get(host, {}).items():
+                if clock - incident.clock < TIMEOUT and (kind == UNNAMED or key == (kind, is_victim)):
+                    first = incident.alarm
+        first.until = alarm.time
+
         for host, is_victim in parties:
-            self._open[host] = self._open.pop(host, {}) | {(kind, is_victim): (clock, opening)}
-        while len(self._open) > MOST_OPEN:
+            incidents = self._open.pop(host, {})
+            incidents[kind, is_victim] = Incident(first, clock)
+            self._open[host] = incidents
+        while len(self._open) > MAX_HOSTS:
             del self._open[next(iter(self._open))]
-        return opening
+        return first is alarm
+
+
+def _hosts(anomaly: Anomaly, event: Event) -> list[Address]:
+    """The sender and receiver. The event may be a bystander's, so the stream's suspect stands in for its peer."""
+    hosts = [event.address(SENDER), event.address(RECEIVER)]
+    if anomaly.has_suspect:
+        hosts[1 - anomaly.role] = to_address(event.version, anomaly.suspect_high, anomaly.suspect_low)
+    return hosts
+
+
+def _victim_end(attack: Attack) -> int:
+    return SENDER if attack.sender_is_victim else RECEIVER
+
+
+def _parties(anomaly: Anomaly, attack: Attack, hosts: list[Address]) -> list[Party]:
+    """The stream's own host, and its suspect if it has one."""
+    victim = _victim_end(attack)
+    if attack.kind == "smurf":  # its requests and its replies have only the victim in common
+        return [Party(hosts[victim], True)]
+    ends = [end for end in Role if end == anomaly.role or anomaly.has_suspect]
+    return [Party(hosts[end], end == victim) for end in ends]
+
+
+def _make_alarm(anomaly: Anomaly, event: Event, attack: Attack, hosts: list[Address], threshold: float) -> Alert:
+    """Its destination is the victim. `docs/records.md` describes the details."""
+    victim = _victim_end(attack)
+    details: dict[str, Any] = {}
+    if attack.kind == "host-sweep":
+        details["targets"] = int(anomaly.peers)
+    else:
+        details["victim"] = str(hosts[victim])
+    details |= {
+        "sources": int(anomaly.peers) if anomaly.role == victim else 1,
+        "rate": round(float(anomaly.rate), 1),
+        "score": round(float(anomaly.score), 1),
+        "threshold": round(float(threshold), 1),
+        "stream": str(hosts[anomaly.role]),
+        "window": [str(symbol) for symbol in window_of(anomaly)],
+    }
+    src_port, dest_port = event.port.tolist()
+    if attack.sender_is_victim and event.proto == TCP:  # ICMP's are a type and its counterpart, and stay
+        src_port, dest_port = dest_port, src_port
+    return Alert(
+        kind=attack.kind,
+        time=int(event.time),
+        proto=int(event.proto),
+        src=hosts[1 - victim],
+        dest=hosts[victim],
+        ports=(src_port, dest_port),
+        interface=int(event.interface),
+        details=details,
+    )

@@ -1,1 +1,1 @@
-"""From capture files and interfaces to decoded packets."""
+"""Stage 1: from capture files, pipes and live interfaces to batches of frames."""

@@ -1,117 +1,168 @@
-"""Classic BPF: compiled by libpcap through scapy, and run by the kernel for interfaces or here for captures."""
+"""Classic BPF: compiled by libpcap through scapy, and run by the kernel for interfaces or here for captures.
+
+The machine is that of McCanne and Jacobson, "The BSD Packet Filter" (1993): an accumulator A, an index register X and
+sixteen words of scratch memory, all of 32 bits. The opcodes are those of linux/filter.h.
+"""
 
 import ctypes
 import functools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
-from trafficd.bits import LOW_32, be16, be32, u8
-from trafficd.capture.layers import ETHERNET, FILTERED_OUT, RAW_IP
-from trafficd.files import InputError
-from trafficd.jit import parser, parser_kernel, wide
-from trafficd.records import Array, Batch, Horizon, row
-
-INSTRUCTION = row(code="u2", if_true="u1", if_false="u1", k="u4")
+from trafficd.core.bits import LOW_32, be16, be32, u8
+from trafficd.core.errors import InputError
+from trafficd.core.frames import FILTERED_OUT, Frame, FrameBatch, LinkType, Source, Watermark
+from trafficd.core.jit import int64, parser, parser_kernel
+from trafficd.core.rows import Array, Row, Rows, UInt8, UInt16, UInt32
 
 LD, LDX, ST, STX, ALU, JMP, RET, MISC = range(8)  # an opcode's low three bits
 IMMEDIATE, ABSOLUTE, INDEXED, MEMORY, LENGTH, HEADER_LENGTH = range(6)  # a load's high three
 ADD, SUB, MUL, DIV, OR, AND, LSH, RSH, NEG, MOD, XOR = range(11)  # an operation's high four
-ALWAYS, EQUAL, GREATER, AT_LEAST, ANY_BITS = range(5)
-FROM_X, FROM_A, TO_A = 0x08, 0x10, 0x80
-DLT_RAW = 12
+ALWAYS, EQUAL, GREATER, AT_LEAST, ANY_BITS = range(5)  # a jump's high four
+FROM_X, FROM_A, TO_A = 0x08, 0x10, 0x80  # bits of an operation or jump, of a return, and of a transfer
+SCRATCH_WORDS = 16
+PAST_THE_END = -1
+
+
+class Instruction(Row):
+    """`struct sock_filter`."""
+
+    code: UInt16
+    if_true: UInt8  # instructions that a jump skips
+    if_false: UInt8
+    k: UInt32  # the constant operand
 
 
 @functools.cache
-def compile_filter(expression: str, link: int = ETHERNET) -> Array:
+def compile_filter(expression: str, link: int = LinkType.ETHERNET) -> Rows[Instruction]:
+    """The program for an expression in tcpdump's language."""
     logging.getLogger("scapy").setLevel(logging.ERROR)
-    from scapy.arch import common
+    from scapy.arch import common  # here, since scapy is slow to import
     from scapy.error import Scapy_Exception
 
     try:
-        program = common.compile_filter(expression, linktype=DLT_RAW if link == RAW_IP else link or 0)
+        program = common.compile_filter(expression, linktype=LinkType.DLT_RAW if link == LinkType.RAW else link)
     except (ImportError, OSError) as error:
         raise InputError("filter", "it needs libpcap; install that with `apt install libpcap0.8`") from error
     except (Scapy_Exception, UnicodeError) as error:
-        raise InputError(
-            "filter", f"{expression!r} is not valid for link type {link}; see `man pcap-filter`"
-        ) from error
-    return np.frombuffer(
-        bytearray(ctypes.string_at(program.bf_insns, program.bf_len * INSTRUCTION.itemsize)), INSTRUCTION
-    )
+        cause = f"{expression!r} is not valid for link type {link}; see `man pcap-filter`"
+        raise InputError("filter", cause) from error
+    code = ctypes.string_at(program.bf_insns, program.bf_len * Instruction.DTYPE.itemsize)
+    return cast(Rows[Instruction], np.frombuffer(bytearray(code), Instruction.DTYPE))
 
 
-def filtered(source: Iterable[Batch | Horizon], expression: str | None) -> Iterator[Batch | Horizon]:
+def filtered(source: Source, expression: str | None) -> Iterator[FrameBatch | Watermark]:
     """The same frames, those that the filter turns away being marked to be skipped."""
-    memory = np.zeros(16, np.int64)
+    scratch = np.zeros(SCRATCH_WORDS, np.int64)
     for item in source:
-        if expression and isinstance(item, Batch):
-            for link in np.flatnonzero(np.bincount(item.frames["link"])).tolist():
-                _filter(compile_filter(expression, link), link, item.data, item.frames, memory)
+        if expression and isinstance(item, FrameBatch):
+            for link in np.flatnonzero(np.bincount(item.frames[Frame.link])).tolist():
+                _filter(compile_filter(expression, link), link, item.data, item.frames, scratch)
         yield item
 
 
 @parser_kernel
-def _filter(program: Array, link: int, data: Array, frames: Array, memory: Array) -> None:
+def _filter(program: Rows[Instruction], link: int, data: Array, frames: Rows[Frame], scratch: Array) -> None:
     for frame in frames:
-        if frame.link == link and not _run(
-            program, data[frame.offset : frame.offset + frame.captured], frame.length, memory
-        ):
+        captured = data[frame.offset : frame.offset + frame.captured]
+        if frame.link == link and not _accepts(program, captured, frame.length, scratch):
             frame.link = FILTERED_OUT
 
 
 @parser
-def _run(program: Array, frame: Array, length: int, memory: Array) -> bool:
+def _accepts(program: Rows[Instruction], frame: Array, length: int, scratch: Array) -> bool:
+    """Run the program. As in the kernel, a load past the end or a division by zero rejects the frame."""
     a = x = counter = 0
     while True:
         instruction = program[counter]
-        code, k = wide(instruction.code), wide(instruction.k)
-        kind, operand = code & 7, x if code & FROM_X else k
         counter += 1
+        code, k = int64(instruction.code), int64(instruction.k)
+        kind, operation = code & 7, code >> 4
+        operand = x if code & FROM_X else k
         if kind in (LD, LDX):
-            value = _load(code, k, x, frame, length, memory)
-            if value < 0:
+            value = _load(code, k, x, frame, length, scratch)
+            if value == PAST_THE_END:
                 return False
-            a, x = (value, x) if kind == LD else (a, value)
-        elif kind in (ST, STX):
-            memory[k] = a if kind == ST else x
+            if kind == LD:
+                a = value
+            else:
+                x = value
+        elif kind == ST:
+            scratch[k] = a
+        elif kind == STX:
+            scratch[k] = x
         elif kind == ALU:
-            if code >> 4 in (DIV, MOD) and operand == 0:
+            if operation in (DIV, MOD) and operand == 0:
                 return False
-            a = _calculate(code >> 4, a, operand) & LOW_32
+            a = _calculate(operation, a, operand) & LOW_32
         elif kind == JMP:
-            test = code >> 4
-            holds = (
-                a == operand
-                if test == EQUAL
-                else a > operand
-                if test == GREATER
-                else a >= operand
-                if test == AT_LEAST
-                else a & operand != 0
-            )
-            counter += k if test == ALWAYS else instruction.if_true if holds else instruction.if_false
+            if operation == ALWAYS:
+                counter += k
+            else:
+                counter += instruction.if_true if _holds(operation, a, operand) else instruction.if_false
         elif kind == RET:
             return bool(a if code & FROM_A else k)
+        elif code & TO_A:
+            a = x
         else:
-            a = x = x if code & TO_A else a
+            x = a
 
 
 @parser
-def _load(code: int, k: int, x: int, frame: Array, length: int, memory: Array) -> int:
-    """Negative if it lies past the end of the frame."""
-    mode, size = code >> 5, 4 >> (code >> 3 & 3)
-    if mode in (IMMEDIATE, MEMORY, LENGTH):
-        return k if mode == IMMEDIATE else memory[k] if mode == MEMORY else length
+def _load(code: int, k: int, x: int, frame: Array, length: int, scratch: Array) -> int:
+    """The value that a load asks for, or `PAST_THE_END`."""
+    mode = code >> 5
+    if mode == IMMEDIATE:
+        return k
+    if mode == MEMORY:
+        return int64(scratch[k])
+    if mode == LENGTH:
+        return length
+    size = 4 >> ((code >> 3) & 3)
     at = k + x if mode == INDEXED else k
     if at + size > len(frame):
-        return -1
-    value = be32(frame, at) if size == 4 else be16(frame, at) if size == 2 else u8(frame, at)
-    return (value & 15) * 4 if mode == HEADER_LENGTH else value
+        return PAST_THE_END
+    if mode == HEADER_LENGTH:  # of IPv4
+        return (u8(frame, at) & 15) * 4
+    if size == 4:
+        return be32(frame, at)
+    return be16(frame, at) if size == 2 else u8(frame, at)
+
+
+@parser
+def _holds(test: int, a: int, b: int) -> bool:
+    if test == EQUAL:
+        return a == b
+    if test == GREATER:
+        return a > b
+    if test == AT_LEAST:
+        return a >= b
+    return (a & b) != 0
 
 
 @parser
 def _calculate(operation: int, a: int, b: int) -> int:
-    left, right = (a << b, a >> b) if b < 32 else (0, 0)
-    return (a + b, a - b, a * b, a // max(b, 1), a | b, a & b, left, right, -a, a % max(b, 1), a ^ b)[operation]
+    if operation == ADD:
+        return a + b
+    if operation == SUB:
+        return a - b
+    if operation == MUL:
+        return a * b
+    if operation == DIV:
+        return a // b
+    if operation == MOD:
+        return a % b
+    if operation == OR:
+        return a | b
+    if operation == AND:
+        return a & b
+    if operation == XOR:
+        return a ^ b
+    if operation == NEG:
+        return -a
+    if b >= 32:
+        return 0
+    return a << b if operation == LSH else a >> b

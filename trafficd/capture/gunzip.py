@@ -5,14 +5,17 @@ from typing import Any
 
 from isal import igzip_lib
 
-from trafficd.capture.pcap import FormatError
+from trafficd.capture.errors import FormatError
 
-CHUNK = 1 << 18
+CHUNK = 1 << 18  # packed bytes read at once: few calls, and still within the CPU's cache
 
 
 class Gunzip(io.RawIOBase):
+    """The content of a gzip file, which may be several members end to end."""
+
     def __init__(self, file: io.BufferedReader) -> None:
-        self._file, self._member = file, igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
+        self._file = file
+        self._member = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
 
     def readable(self) -> bool:
         return True
@@ -21,12 +24,10 @@ class Gunzip(io.RawIOBase):
         data = b""
         while not data:
             packed = self._member.unused_data if self._member.eof else b""
-            if (
-                not packed
-                and (self._member.eof or self._member.needs_input)
-                and not (packed := self._file.read1(CHUNK))
-            ):
-                return 0
+            if not packed and (self._member.eof or self._member.needs_input):
+                packed = self._file.read1(CHUNK)
+                if not packed:
+                    return 0
             if self._member.eof:
                 self._member = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
             try:

@@ -15,32 +15,40 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 
-from trafficd.capture.interfaces import Interfaces
+from trafficd.capture.interfaces import Interfaces, require_interfaces
 from trafficd.config import Config
-from trafficd.files import InputError
-from trafficd.records import SECOND, Batch, Horizon
+from trafficd.core.errors import InputError
+from trafficd.core.frames import FrameBatch, Watermark
+from trafficd.core.times import SECOND
 
 if sys.platform == "linux":
-    from trafficd.capture.ring import RETIRE, Ring
+    from trafficd.capture.ring import BLOCK_TIMEOUT, Ring
 
 log = logging.getLogger(__name__)
 
-TICK = 0.25  # seconds between turns on a silent link
-SHORTEST_TURN = 0.03  # on a busy one, so that batches are large
-RETRY = 1.0
+IDLE_WAIT = 0.25  # seconds between polls of a silent link: timers and signals stay prompt, at almost no cost
+MIN_INTERVAL = 0.03  # seconds between polls of a busy one, so that batches are large
+REOPEN_INTERVAL = 1.0  # seconds; about the most that is missed when an interface returns
+
+_NEEDS_LINUX = "it needs Linux's AF_PACKET; here, use `tcpdump -U -w - | trafficd replay - --eve -`"
 
 
-class Tap:
+class LiveCapture:
+    """The rings of all the interfaces in the settings."""
+
     def __init__(self, config: Config, interfaces: Interfaces) -> None:
         """Any fault but an interface that is down is an error now; later, all are waited out."""
         if not hasattr(socket, "AF_PACKET"):
-            raise InputError("live capture", _ELSEWHERE)
-        self._config, self._interfaces, self._retried = config, interfaces, 0.0
-        self._turned = 0.0
-        self.names = list(dict.fromkeys(config.interfaces))
+            raise InputError("live capture", _NEEDS_LINUX)
+        require_interfaces(config.interfaces)
+        self._config = config
+        self._interfaces = interfaces
         self._workers = config.workers
-        self.rings: dict[str, list[Ring]] = {}
-        self.packets, self.drops = Counter(dict.fromkeys(self.names, 0)), Counter(dict.fromkeys(self.names, 0))
+        self._polled = self._retried = 0.0  # when, by `time.monotonic`
+        self.names = list(dict.fromkeys(config.interfaces))
+        self.rings: dict[str, list[Ring]] = {}  # of the interfaces that are up
+        self.packets = Counter(dict.fromkeys(self.names, 0))  # by interface, as Linux counts them
+        self.drops = Counter(dict.fromkeys(self.names, 0))
         for name in self.names:
             try:
                 self._open(name)
@@ -49,38 +57,42 @@ class Tap:
                     raise InputError(name, _remedy(error)) from error
 
     @property
-    def _every_ring(self) -> list["Ring"]:
+    def _all_rings(self) -> list["Ring"]:
         return [ring for rings in self.rings.values() for ring in rings]
 
     def _open(self, name: str) -> None:
+        """Open all of an interface's rings, or none."""
         rings, group, config = list[Ring](), None, self._config
         with ExitStack() as undo:
             for _ in range(self._workers):
                 rings.append(Ring(name, self._interfaces.number(name), config.capture))
                 undo.callback(rings[-1].close)
-                group = rings[-1].share(group) if self._workers > 1 else None
+                if self._workers > 1:
+                    group = rings[-1].join_fanout(group)
             for ring in rings:  # only now, or each would take a copy of every packet until it joined
-                ring.filter(config.filter, config.capture.snap_length)
+                ring.set_filter(config.filter, config.capture.snap_length)
             undo.pop_all()
         self.rings[name] = rings
 
-    def refilter(self, config: Config) -> None:
-        for ring in self._every_ring:
-            ring.filter(config.filter, config.capture.snap_length)
+    def set_filter(self, config: Config) -> None:
+        """Take up the filter and snap length of new settings."""
+        for ring in self._all_rings:
+            ring.set_filter(config.filter, config.capture.snap_length)
         self._config = config
 
-    def turn(self, wait: float = TICK) -> Iterator[Batch | Horizon]:
+    def poll(self, wait: float = IDLE_WAIT) -> Iterator[FrameBatch | Watermark]:
         """Wait briefly for packets, and yield those that have come."""
-        time.sleep(max(self._turned + SHORTEST_TURN - time.monotonic(), 0))
-        self._turned, poll = time.monotonic(), select.poll()
-        for ring in self._every_ring:
-            poll.register(ring, select.POLLIN)
-        poll.poll(wait * 1000)
-        horizon = time.time_ns() - 2 * RETIRE
+        time.sleep(max(self._polled + MIN_INTERVAL - time.monotonic(), 0))
+        self._polled = time.monotonic()
+        readable = select.poll()
+        for ring in self._all_rings:
+            readable.register(ring, select.POLLIN)
+        readable.poll(wait * 1000)
+        watermark = time.time_ns() - 2 * BLOCK_TIMEOUT  # every block with an earlier packet has been handed over
         for name, rings in list(self.rings.items()):
-            failure = max(ring.failure() for ring in rings)
+            failure = max(ring.last_error() for ring in rings)
             if failure:
-                time.sleep(2 * RETIRE / SECOND)  # for its last block
+                time.sleep(2 * BLOCK_TIMEOUT / SECOND)  # for its last block
             for ring in rings:
                 for batch in ring.batches():
                     yield batch._replace(interleaved=len(self.names) * len(rings) > 1)
@@ -90,15 +102,17 @@ class Tap:
             if failure:
                 log.warning("%s: %s; waiting for it to return", name, os.strerror(failure).lower())
                 self._close(name)
-        yield Horizon(horizon, passing=True)
+        yield Watermark(watermark, is_now=True)
         self._reopen()
 
-    def last_turn(self) -> Iterator[Batch | Horizon]:
-        time.sleep(2 * RETIRE / SECOND)
-        yield from self.turn(0)
+    def drain(self) -> Iterator[FrameBatch | Watermark]:
+        """Wait for the blocks that are still filling, and yield the last packets."""
+        time.sleep(2 * BLOCK_TIMEOUT / SECOND)
+        yield from self.poll(0)
 
     def _reopen(self) -> None:
-        if time.monotonic() - self._retried >= RETRY:
+        """Now and then, try the interfaces that are down."""
+        if time.monotonic() - self._retried >= REOPEN_INTERVAL:
             self._retried = time.monotonic()
             for name in set(self.names) - set(self.rings):
                 try:
@@ -116,18 +130,11 @@ class Tap:
             ring.close()
 
 
-def no_such_interface() -> str:
-    return f"no such interface; this host has {', '.join(name for _, name in socket.if_nameindex())}"
-
-
-_ELSEWHERE = "it needs Linux's AF_PACKET; here, use `tcpdump -U -w - | trafficd replay - --eve -`"
-
-
 def _remedy(error: OSError) -> str:
+    """Why an interface could not be opened, and what to do about it."""
     if error.errno == errno.EAFNOSUPPORT:
-        return _ELSEWHERE
+        return _NEEDS_LINUX
     if isinstance(error, PermissionError):
         return "capturing needs CAP_NET_RAW; run as root, or as the service (`trafficd install-service`)"
-    if error.errno == errno.ENODEV:
-        return no_such_interface()
+
     return f"cannot capture: {error.strerror}"

@@ -5,10 +5,12 @@ import select
 from threading import Event
 from typing import Any
 
-LOOK_EVERY = 0.2  # seconds
+POLL_INTERVAL = 0.2  # seconds; to a person, ending seems prompt
 
 
 class Pipe(io.RawIOBase):
+    """Reads from a pipe until its writer closes it, or `ended` is set."""
+
     def __init__(self, file: io.FileIO, ended: Event) -> None:
         self._file, self._ended = file, ended
 
@@ -17,6 +19,6 @@ class Pipe(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int | None:
         while not self._ended.is_set():
-            if select.select([self._file], [], [], LOOK_EVERY)[0]:
+            if select.select([self._file], [], [], POLL_INTERVAL)[0]:
                 return self._file.readinto(buffer)
         return 0

@@ -1,4 +1,8 @@
-"""One interface's packets, through an AF_PACKET socket and its TPACKET_V3 ring."""
+"""One interface's packets, through an AF_PACKET socket and its TPACKET_V3 ring.
+
+The ring is memory shared with Linux, in blocks. Linux fills a block with packets and marks it as ours; we index them
+where they lie, and hand it back. See Documentation/networking/packet_mmap.rst in Linux's source.
+"""
 
 import ctypes
 import errno
@@ -11,103 +15,117 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trafficd.bits import be16, u16
 from trafficd.capture import bpf
-from trafficd.capture.layers import ETHERNET, KNOWN_NOT_IP, RADIOTAP, RAW_IP
+from trafficd.capture.interfaces import ANY
 from trafficd.config import CaptureSettings
-from trafficd.jit import kernel
-from trafficd.records import FRAME, SECOND, Array, Batch
+from trafficd.core.bits import be16, u16
+from trafficd.core.frames import KNOWN_NOT_IP, Frame, FrameBatch, LinkType
+from trafficd.core.jit import int64, kernel
+from trafficd.core.rows import Array, Rows
+from trafficd.core.times import MILLISECOND, SECOND
 
-ANY = "any"
-BLOCK = 1 << 18
-RETIRE = SECOND // 10  # the kernel hands over a block that is not yet full after this long
-SMALLEST_SLOT = 64
+BLOCK_SIZE = 1 << 18  # bytes: about a thousand packets, and four blocks even in the smallest ring
+BLOCKS_PER_BATCH = 8  # enough that Python's join_fanout of the time is small, while most of the ring stays free
+BLOCK_TIMEOUT = SECOND // 10  # Linux hands over a block that is not yet full after this long, which bounds the delay
+SMALLEST_SLOT = 64  # bytes; less than any packet takes in a block, with its header
 
-# From linux/if_packet.h, linux/if_arp.h and linux/filter.h.
+# From linux/if_packet.h, linux/if_arp.h, linux/sockios.h and linux/filter.h.
 SOL_PACKET, ADD_MEMBERSHIP, RX_RING, STATISTICS, VERSION = 263, 1, 5, 6, 10
 FANOUT, BY_HASH, NEW_GROUP = 18, 0, 0x2000
 TPACKET_V3, PROMISCUOUS, ATTACH_FILTER, ALL_PROTOCOLS = 2, 1, 26, 3
 GET_FLAGS, GET_HARDWARE, UP = 0x8913, 0x8927, 1
+NAME_SIZE = 16  # of an interface, with its NUL
 LOOPBACK, OUTGOING = 772, 4
-LINKS = {1: ETHERNET, LOOPBACK: ETHERNET, 803: RADIOTAP}  # the kernel strips any other link's header for us
 LOAD_WORD, JUMP_IF_EQUAL, RETURN = 0x20, 0x15, 0x06
 HARDWARE_TYPE, PACKET_TYPE = 0xFFFFF000 + 28, 0xFFFFF000 + 4
 
-# In 32-bit words of a block's header, and then of a packet's.
-STATUS, COUNT, FIRST = 2, 3, 4
-NEXT, SECONDS, NANOSECONDS, CAPTURED, LENGTH, FLAGS, VLAN = 0, 1, 2, 3, 4, 5, 8
-MAC_BYTE, PROTOCOL_BYTE, BIG_ENDIAN = 24, 50, sys.byteorder == "big"
+# By hardware type. Linux strips any other link's header for us.
+LINK_TYPES = {1: LinkType.ETHERNET, LOOPBACK: LinkType.ETHERNET, 803: LinkType.RADIOTAP}
+IP_ETHERTYPES = (0x0800, 0x86DD)
+
+STATUS, COUNT, FIRST = 2, 3, 4  # in 32-bit words of a block's header
+NEXT, SECONDS, NANOSECONDS, CAPTURED, LENGTH, FLAGS, VLAN = 0, 1, 2, 3, 4, 5, 8  # the same, of a packet's
+MAC_BYTE, PROTOCOL_BYTE = 24, 50  # in bytes of a packet's header
 FOR_KERNEL, FOR_USER, VLAN_VALID = 0, 1, 0x10
+BIG_ENDIAN = sys.byteorder == "big"
 
 
 class Ring:
-    def __init__(self, name: str, number: int, settings: CaptureSettings) -> None:
-        """It takes no packet until it has a `filter`. Raises `OSError` if the interface cannot be captured."""
-        self._number, self._next = number, 0
-        self._link, index = (RAW_IP, 0) if name == ANY else _inspect(name)
-        self._socket = socket.socket(
-            socket.AF_PACKET, socket.SOCK_DGRAM if self._link == RAW_IP else socket.SOCK_RAW, 0
-        )
+    """One socket and its ring."""
+
+    def __init__(self, name: str, interface: int, settings: CaptureSettings) -> None:
+        """It takes no packet until `set_filter`. Raises `OSError` if the interface cannot be captured."""
+        self._interface = interface
+        self._next_block = 0
+        self._link, index = (LinkType.RAW.value, 0) if name == ANY else _inspect(name)
+        socket_type = socket.SOCK_DGRAM if self._link == LinkType.RAW else socket.SOCK_RAW
+        self._socket = socket.socket(socket.AF_PACKET, socket_type, 0)
         try:
-            self.filter(None, snap_length=0)
+            self.set_filter(None, snap_length=0)
             self._socket.setsockopt(SOL_PACKET, VERSION, TPACKET_V3)
             size = settings.ring_megabytes << 20
-            request = struct.pack("7I", BLOCK, size // BLOCK, BLOCK, size // BLOCK, RETIRE // 10**6, 0, 0)
+            count = size // BLOCK_SIZE
+            request = struct.pack("7I", BLOCK_SIZE, count, BLOCK_SIZE, count, BLOCK_TIMEOUT // MILLISECOND, 0, 0)
             self._socket.setsockopt(SOL_PACKET, RX_RING, request)
-            self._blocks = np.frombuffer(mmap.mmap(self.fileno(), size), np.uint8).reshape(-1, BLOCK)
+            self._blocks = np.frombuffer(mmap.mmap(self.fileno(), size), np.uint8).reshape(count, BLOCK_SIZE)
             if settings.promiscuous and index:
                 self._socket.setsockopt(SOL_PACKET, ADD_MEMBERSHIP, struct.pack("iHH8x", index, PROMISCUOUS, 0))
             _bind(self._socket, index)
         except BaseException:
             self._socket.close()
             raise
-        self._frames = np.zeros(BLOCK // SMALLEST_SLOT * 8, FRAME)
+        self._frames = Frame.zeros(BLOCK_SIZE // SMALLEST_SLOT * BLOCKS_PER_BATCH)
 
     def fileno(self) -> int:
         return self._socket.fileno()
 
-    def share(self, group: int | None) -> int:
-        """Join the group of sockets among which the kernel deals out flows, or found one. Returns its number."""
+    def join_fanout(self, group: int | None) -> int:
+        """Join a group of sockets among which Linux shares out flows, or found one. Returns its number."""
         mode = BY_HASH | NEW_GROUP if group is None else BY_HASH
-        self._socket.setsockopt(SOL_PACKET, FANOUT, mode << 16 | (group or 0))
+        self._socket.setsockopt(SOL_PACKET, FANOUT, (mode << 16) | (group or 0))
         return self._socket.getsockopt(SOL_PACKET, FANOUT) & 0xFFFF
 
-    def filter(self, expression: str | None, snap_length: int) -> None:
-        """What a program returns is the snap length. Loopback shows each packet twice, so one copy is dropped."""
-        theirs = bpf.compile_filter(expression, self._link).tolist() if expression else [(RETURN, 0, 0, 1)]
-        ours = [
+    def set_filter(self, expression: str | None, snap_length: int) -> None:
+        """Take the packets that match, or all, cut to this length. What a program returns is the length to keep."""
+        accept_all = [(RETURN, 0, 0, 1)]
+        users = bpf.compile_filter(expression, self._link).tolist() if expression else accept_all
+        drop_second_copy = [  # loopback shows each packet twice
             (LOAD_WORD, 0, 0, HARDWARE_TYPE),
             (JUMP_IF_EQUAL, 0, 3, LOOPBACK),
             (LOAD_WORD, 0, 0, PACKET_TYPE),
             (JUMP_IF_EQUAL, 0, 1, OUTGOING),
             (RETURN, 0, 0, 0),
         ]
-        program = np.array(ours + theirs, bpf.INSTRUCTION)
-        program["k"][(program["code"] == RETURN) & (program["k"] > 0)] = snap_length
+        program = bpf.Instruction.zeros(len(drop_second_copy) + len(users))
+        program[:] = drop_second_copy + users
+        codes, operands = program[bpf.Instruction.code], program[bpf.Instruction.k]
+        operands[(codes == RETURN) & (operands > 0)] = snap_length
         self._socket.setsockopt(socket.SOL_SOCKET, ATTACH_FILTER, struct.pack("HP", len(program), program.ctypes.data))
 
-    def batches(self) -> Iterator[Batch]:
-        """What the kernel has ready, up to one turn of the ring. Blocks go back when the next batch is asked for."""
-        data, words = self._blocks.reshape(-1), self._blocks.view(np.uint32)
-        for _ in range(len(words) // 8 + 1):
+    def batches(self) -> Iterator[FrameBatch]:
+        """What is ready, up to about once round the ring. Blocks go back when the next batch is asked for."""
+        data, headers = self._blocks.reshape(-1), self._blocks.view(np.uint32)
+        for _ in range(len(headers) // BLOCKS_PER_BATCH + 1):
             count, taken = 0, list[int]()
-            while len(taken) < min(8, len(words)) and words[self._next, STATUS] & FOR_USER:
+            while len(taken) < min(BLOCKS_PER_BATCH, len(headers)) and headers[self._next_block, STATUS] & FOR_USER:
+                start = self._next_block * BLOCK_SIZE
                 count += index_block(
-                    data, words.reshape(-1), self._next * BLOCK, self._link, self._number, self._frames[count:]
+                    data, headers.reshape(-1), start, self._link, self._interface, self._frames[count:]
                 )
-                taken.append(self._next)
-                self._next = (self._next + 1) % len(words)
+                taken.append(self._next_block)
+                self._next_block = (self._next_block + 1) % len(headers)
             if not taken:
                 return
-            yield Batch(data, self._frames[:count])
-            words[taken, STATUS] = FOR_KERNEL
+            yield FrameBatch(data, self._frames[:count])
+            headers[taken, STATUS] = FOR_KERNEL
 
     def statistics(self) -> tuple[int, int]:
         """Packets that reached the socket, and those of them dropped, since this was last called."""
         packets, drops, _ = struct.unpack("3I", self._socket.getsockopt(SOL_PACKET, STATISTICS, 12))
         return packets, drops
 
-    def failure(self) -> int:
+    def last_error(self) -> int:
+        """The errno of what has gone wrong since this was last called, such as the interface going down, or 0."""
         return self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
 
     def close(self) -> None:
@@ -117,16 +135,15 @@ class Ring:
 
 def _inspect(name: str) -> tuple[int, int]:
     """An interface's link type and index."""
-    if len(name.encode()) > 15:
-        raise OSError(errno.ENODEV, "no such interface")
-    request = struct.pack("16s24x", name.encode())
+    if len(name.encode()) >= NAME_SIZE:
+        raise OSError(errno.ENODEV, "its name is too long")
+    request = struct.pack(f"{NAME_SIZE}s24x", name.encode())
     with socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0) as probe:
-        flags, hardware = (
-            struct.unpack_from("H", fcntl.ioctl(probe, code, request), 16)[0] for code in (GET_FLAGS, GET_HARDWARE)
-        )
+        (flags,) = struct.unpack_from("H", fcntl.ioctl(probe, GET_FLAGS, request), NAME_SIZE)
+        (hardware,) = struct.unpack_from("H", fcntl.ioctl(probe, GET_HARDWARE, request), NAME_SIZE)
     if not flags & UP:
         raise OSError(errno.ENETDOWN, "it is down")
-    return LINKS.get(hardware, RAW_IP), socket.if_nametoindex(name)
+    return LINK_TYPES.get(hardware, LinkType.RAW).value, socket.if_nametoindex(name)
 
 
 def _bind(sock: socket.socket, index: int) -> None:
@@ -137,20 +154,23 @@ def _bind(sock: socket.socket, index: int) -> None:
 
 
 @kernel
-def index_block(data: Array, words: Array, block: int, link: int, interface: int, frames: Array) -> int:
-    count = min(words[block // 4 + COUNT], len(frames))
+def index_block(data: Array, words: Array, block: int, link: int, interface: int, frames: Rows[Frame]) -> int:
+    """Index the packets of the block that starts at that byte, and return how many. `words` is `data` as uint32."""
+    count = min(int64(words[block // 4 + COUNT]), len(frames))
     at = block + words[block // 4 + FIRST]
     for frame in frames[:count]:
         header = words[at // 4 :]
         frame.time = header[SECONDS] * SECOND + header[NANOSECONDS]
-        frame.offset, frame.captured, frame.length = (
-            at + u16(data, at + MAC_BYTE, BIG_ENDIAN),
-            header[CAPTURED],
-            header[LENGTH],
-        )
-        frame.vlan = header[VLAN] if header[FLAGS] & VLAN_VALID else 0
-        frame.length += 4 if header[FLAGS] & VLAN_VALID else 0  # the tag was on the wire
-        is_ip = link != RAW_IP or be16(data, at + PROTOCOL_BYTE) in (0x0800, 0x86DD)
-        frame.link, frame.interface = link if is_ip else KNOWN_NOT_IP, interface
+        frame.offset = at + u16(data, at + MAC_BYTE, BIG_ENDIAN)
+        frame.captured = header[CAPTURED]
+        frame.length = header[LENGTH]
+        frame.interface = interface
+        frame.vlan = 0
+        if header[FLAGS] & VLAN_VALID:
+            frame.vlan = header[VLAN]
+            frame.length += 4  # the tag was on the wire
+        frame.link = link
+        if link == LinkType.RAW and be16(data, at + PROTOCOL_BYTE) not in IP_ETHERTYPES:
+            frame.link = KNOWN_NOT_IP
         at += header[NEXT]
     return count

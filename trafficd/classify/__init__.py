@@ -1,1 +1,1 @@
-"""From the sequence of a flow to its label."""
+"""Stage 4: from the sequence of a flow to its verdict."""

@@ -1,49 +1,57 @@
-"""A flow's verdict. It depends on the sequence alone, so live capture, replay and evaluation all agree."""
+"""A flow's verdict. It depends on the sequence alone, so live capture, replay and evaluation all agree.
+
+The method is that of Wright, Monrose and Masson, "On inferring application protocol behaviors in encrypted network
+traffic" (2006): a profile HMM for each protocol, over the quantized sizes and gaps of a flow's first packets.
+"""
 
 from collections.abc import Iterable, Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from trafficd.classify.codebook import UNIT, Codebook, ends_unit, measure, quantize
-from trafficd.classify.confidence import EVIDENCE, LEAD, MARGIN, confidence, runner_up, weigh
+from trafficd.classify.codebook import Codebook, Unit, measure, quantize, unit_end
+from trafficd.classify.confidence import LEAD, MARGIN, PREDICTORS, confidence, find_best, runner_up
 from trafficd.classify.model import Model
 from trafficd.config import ClassifierSettings
+from trafficd.core.display import display_name
+from trafficd.core.flows import FlowBatch, FlowRow, what_was_missed
+from trafficd.core.jit import inline, int64, kernel
+from trafficd.core.rows import Array, Rows
+from trafficd.core.sequences import DataPacket, Sequences, make_sequence
+from trafficd.core.verdicts import NO_CLASS, UnknownReason, VerdictRow, pending_verdicts
 from trafficd.hmm.bank import Bank
-from trafficd.hmm.search import Cascade, Search, clearly_ahead, conclude, extend, rank
-from trafficd.hmm.symbols import STREAMS
-from trafficd.jit import inline, kernel, wide
-from trafficd.records import (
-    NO_CLASS,
-    UNKNOWN,
-    VERDICT,
-    Array,
-    Flows,
-    Phase,
-    Reason,
-    Row,
-    Sequences,
-    spelled,
-    steps_of,
-    witnessed,
-)
+from trafficd.hmm.search import Cascade, Search, add_length_scores, extend, has_clear_lead, score_classes
+from trafficd.hmm.symbols import CHANNELS, SILENT
+from trafficd.protocols import UNKNOWN
 
-PAUSE = 1.0  # seconds without data after which the open burst is scored as it stands
-WINNER_ONLY = Cascade(most=1)
-STRIDE = 1 << 12
+PAUSE = 1.0  # seconds without data after which the open burst is scored as it stands: longer than a round trip
+NARROW_MARGIN = 2.0  # nats, or odds of 7 to 1. A rejected flow with a rival this close is `ambiguous`
+FLOWS_PER_CALL = 1 << 12  # a kernel cannot be interrupted, so Ctrl-C waits for so many
+WINNER_ONLY = Cascade(max_survivors=1)
 
 
-class Judge(NamedTuple):
+class Phase(IntEnum):
+    """Whether more of a sequence may come."""
+
+    COMPLETE = 0
+    PAUSED = 1  # more may come, but none has for a `PAUSE`
+    GROWING = 2
+
+
+class ScoringContext(NamedTuple):
+    """All that the kernel needs: the model and settings, and then room to work in."""
+
     codebook: Codebook
     bank: Bank
     cascade: Cascade
     coefficients: Array
     min_confidence: float
     packet_cap: int
-    summing: bool
+    summing: bool  # over all paths, by the forward algorithm, instead of taking the best by Viterbi
     search: Search
-    unit: Array
-    evidence: Array
+    unit: Unit
+    predictors: Array
 
 
 class Verdict(NamedTuple):
@@ -55,50 +63,52 @@ class Verdict(NamedTuple):
     reason: str | None
 
 
-def spell(verdicts: Array, classes: list[str]) -> list[Verdict]:
-    reasons = [spelled(reason) if reason else None for reason in Reason]
-    return [
-        Verdict(UNKNOWN, None, None, reasons[reason])
-        if best == NO_CLASS
-        else Verdict(UNKNOWN if reason else classes[best], classes[best], confidence, reasons[reason])
-        for best, confidence, reason in verdicts[["best", "confidence", "reason"]].tolist()
-    ]
+def name_verdicts(verdicts: Rows[VerdictRow], classes: list[str]) -> list[Verdict]:
+    """The same verdicts, with names in place of numbers."""
+    reasons = [display_name(reason) if reason else None for reason in UnknownReason]
+    columns = (verdicts[name].tolist() for name in (VerdictRow.best, VerdictRow.confidence, VerdictRow.reason))
+    named = []
+    for best, probability, reason in zip(*columns, strict=True):
+        if best == NO_CLASS:
+            named.append(Verdict(UNKNOWN, None, None, reasons[reason]))
+        else:
+            named.append(Verdict(UNKNOWN if reason else classes[best], classes[best], probability, reasons[reason]))
+    return named
 
 
 class Classifier:
-    """Not for several threads at once; each can have its own on the same model."""
+    """Applies a model. It is not for several threads at once; each can have its own on the same model."""
 
     def __init__(self, model: Model, settings: ClassifierSettings = ClassifierSettings()) -> None:  # noqa: B008
         self.model = model
-        self.judge = Judge(
-            model.codebook,
-            model.bank,
-            Cascade() if settings.exhaustive else model.cascade,
-            model.coefficients,
-            float(model.min_confidence if settings.min_confidence is None else settings.min_confidence),
-            model.packet_cap,
-            settings.scoring == "forward",
-            Search.of(model.bank),
-            np.zeros(1, UNIT),
-            np.zeros(EVIDENCE),
+        self.min_confidence = model.min_confidence if settings.min_confidence is None else settings.min_confidence
+        self._context = ScoringContext(
+            codebook=model.codebook,
+            bank=model.bank,
+            cascade=Cascade() if settings.exhaustive else model.cascade,
+            coefficients=model.coefficients,
+            min_confidence=float(self.min_confidence),
+            packet_cap=model.packet_cap,
+            summing=settings.scoring == "forward",
+            search=Search.of(model.bank),
+            unit=Unit.new(),
+            predictors=np.zeros(PREDICTORS),
         )
 
-    def classify(self, sequences: Sequences, scores: Array | None = None, phases: Array | None = None) -> Array:
+    def classify(
+        self, sequences: Sequences, scores: Array | None = None, phases: Array | None = None
+    ) -> Rows[VerdictRow]:
         """A verdict on each sequence, `pending` if its phase leaves it open. `scores` receives those of the classes."""
-        verdicts = np.zeros(len(sequences.bounds) - 1, VERDICT)
-        scores = np.zeros((0, 0)) if scores is None else scores
-        phases = np.zeros(len(verdicts), np.int64) if phases is None else phases
-        for start in range(0, len(verdicts), STRIDE):
-            part = slice(start, start + STRIDE)
-            _classify(self.judge, sequences.steps, sequences.bounds[start:], phases[part], verdicts[part], scores[part])
+        verdicts = pending_verdicts(len(sequences.transports))
+        self._fill(verdicts, sequences, phases, scores)
         return verdicts
 
-    def label(self, flows: Flows, phases: Array | None = None) -> Array:
-        """As `classify`, but no flow is labelled whose start or other direction the sensor missed."""
-        verdicts, rows = self.classify(flows.sequences, phases=phases), flows.rows
-        missed = witnessed(rows) * (rows["count"] > 0)
-        verdicts["reason"] = np.where(missed, missed, verdicts["reason"])
-        return verdicts
+    def label(self, flows: FlowBatch, phases: Array | None = None) -> None:
+        """Fill in the pending verdicts. No flow is labelled whose start or other direction the sensor missed."""
+        self._fill(flows.verdicts, flows.sequences, phases, None)
+        missed = what_was_missed(flows.rows)
+        overruled = (missed != UnknownReason.NONE) & (flows.rows[FlowRow.data_packets] > 0)
+        flows.verdicts[VerdictRow.reason][overruled] = missed[overruled]
 
     def predict(
         self, sizes: Iterable[Sequence[int]] | Sequences, gaps: Iterable[Sequence[float]] | None = None
@@ -107,64 +117,122 @@ class Classifier:
         if not isinstance(sizes, Sequences):
             flows = zip(sizes, strict=True) if gaps is None else zip(sizes, gaps, strict=True)
             try:
-                sizes = Sequences.of([steps_of(*flow) for flow in flows])
+                sizes = Sequences.of([make_sequence(*flow) for flow in flows])
             except TypeError as error:
                 raise ValueError("sizes and gaps must each be a list of lists of numbers, one for each flow") from error
-        return spell(self.classify(sizes), self.model.classes)
+        return name_verdicts(self.classify(sizes), self.model.classes)
+
+    def _fill(
+        self, verdicts: Rows[VerdictRow], sequences: Sequences, phases: Array | None, scores: Array | None
+    ) -> None:
+        if phases is None:
+            phases = np.full(len(verdicts), Phase.COMPLETE.value)
+        if scores is None:
+            scores = np.zeros((0, 0))
+        for start in range(0, len(verdicts), FLOWS_PER_CALL):
+            part = slice(start, start + FLOWS_PER_CALL)
+            bounds = sequences.bounds[start:]
+            _classify(self._context, sequences.packets, bounds, phases[part], verdicts[part], scores[part])
 
 
 @kernel
-def _classify(judge: Judge, steps: Array, bounds: Array, phases: Array, verdicts: Array, scores: Array) -> None:
+def _classify(
+    context: ScoringContext,
+    packets: Rows[DataPacket],
+    bounds: Array,
+    phases: Array,
+    verdicts: Rows[VerdictRow],
+    scores: Array,
+) -> None:
     for i in range(len(verdicts)):
-        count = min(bounds[i + 1] - bounds[i], judge.packet_cap)
-        phase = phases[i] if count < judge.packet_cap else Phase.WHOLE.value
-        _decide(judge, steps[bounds[i] : bounds[i] + count], phase, verdicts[i])
+        verdict = verdicts[i]
+        if not verdict.pending:
+            continue
+        count = min(bounds[i + 1] - bounds[i], context.packet_cap)
+        phase = phases[i] if count < context.packet_cap else Phase.COMPLETE.value
+        if count == 0:
+            verdict.best = NO_CLASS
+            verdict.reason = UnknownReason.NO_DATA
+            verdict.pending = False
+        elif _read(context, packets[bounds[i] : bounds[i] + count], phase, verdict):
+            _decide(context, verdict)
+            verdict.pending = False
         for c in range(scores.shape[1]):
-            scores[i, c] = judge.search.scores[c]
+            scores[i, c] = context.search.scores[c]
 
 
 @inline
-def _decide(judge: Judge, steps: Array, phase: int, verdict: Row) -> None:
-    if len(steps) == 0:
-        verdict.best, verdict.reason = NO_CLASS, Reason.NO_DATA
-        return
-    bank, search, unit = judge.bank, judge.search, judge.unit[0]
-    n = begin = 0
-    answered = False
-    for end in range(1, len(steps) + 1):
-        whole = ends_unit(steps, end, judge.codebook.bursts)
-        if end == len(steps) and phase != Phase.WHOLE and judge.codebook.bursts:
-            whole = False
-        if not (whole or (steps[end].gap >= PAUSE if end < len(steps) else phase == Phase.PAUSED)):
-            continue
-        measure(steps[begin:end], unit)
-        quantize(judge.codebook, unit, search.codes[n])
-        for stream in range(STREAMS):
-            search.codes[n, stream] *= judge.codebook.heeded[n, stream]
-        search.sides[n] = unit.side
-        answered |= unit.side != search.sides[0]
-        extend(bank, search, n, judge.cascade.drop)
-        verdict.used, verdict.symbols = end, n + 1
-        verdict.settled = answered and clearly_ahead(bank, search, n + 1, judge.cascade.lead)
-        if whole:
-            n, begin = n + 1, end
-        if verdict.settled or n == len(search.sides):
-            break
-    else:
-        if phase != Phase.WHOLE:
-            verdict.pending = True
-            return
+def _read(context: ScoringContext, packets: Rows[DataPacket], phase: int, verdict: VerdictRow) -> bool:
+    """Feed the search one unit after another. Returns whether enough has been read for a verdict.
 
-    n, cascade = wide(verdict.symbols), WINNER_ONLY if verdict.settled else judge.cascade
-    if not verdict.settled:
-        conclude(bank, search, n)
-    rank(bank, search, n, cascade, judge.summing, not verdict.settled)
-    verdict.best = weigh(search.scores, n, judge.evidence)
-    verdict.confidence = confidence(judge.evidence, judge.coefficients[verdict.best])
+    That is so once a class is clearly ahead, or the model's last position is filled, or a complete sequence ends.
+
+    A live sensor cannot know whether a burst that has paused will go on, and must not wait to find out. So a burst is
+    also scored as it stands at each pause, and scored again in the same position if that decides nothing. Pauses show
+    in the gaps, so reading the finished sequence stops at just the same packet.
+    """
+    bursts = context.codebook.bursts
+    position = begin = 0
+    while begin < len(packets):
+        end = unit_end(packets, begin, bursts)
+        may_grow = bursts and end == len(packets) and phase != Phase.COMPLETE
+        is_due_at_end = not may_grow or phase == Phase.PAUSED
+        for stop in range(begin + 1, end + 1):
+            is_due = is_due_at_end if stop == end else packets[stop].gap >= PAUSE
+            if is_due:
+                verdict.packets_read = stop
+                verdict.symbols_read = position + 1
+                verdict.clear_lead = _score_unit(context, packets[begin:stop], position)
+                if verdict.clear_lead:
+                    return True
+        if may_grow:
+            return False
+        position += 1
+        begin = end
+        if position == len(context.search.sides):
+            return True
+    return phase == Phase.COMPLETE
+
+
+@inline
+def _score_unit(context: ScoringContext, packets: Rows[DataPacket], position: int) -> bool:
+    """Make these packets the symbol at this position. Returns whether one class is now clearly ahead."""
+    bank, search, codebook = context.bank, context.search, context.codebook
+    measure(packets, context.unit)
+    quantize(codebook, context.unit, search.codes[position])
+    for channel in range(CHANNELS):
+        if not codebook.feature_mask[position, channel]:
+            search.codes[position, channel] = SILENT
+    search.sides[position] = context.unit.side
+    extend(bank, search, position, context.cascade.drop)
+    n = position + 1
+    return _has_both_sides(search, n) and has_clear_lead(bank, search, n, context.cascade.lead)
+
+
+@inline
+def _has_both_sides(search: Search, n: int) -> bool:
+    """Whether the first n symbols hold data from both. What one side says alone fits too many protocols."""
+    for t in range(1, n):  # noqa: SIM110 - numba has no generators
+        if search.sides[t] != search.sides[0]:
+            return True
+    return False
+
+
+@inline
+def _decide(context: ScoringContext, verdict: VerdictRow) -> None:
+    """Score the classes on the symbols that were read, and take the best if it is likely enough to be right."""
+    bank, search, predictors = context.bank, context.search, context.predictors
+    n = int64(verdict.symbols_read)
+    ended = not verdict.clear_lead  # else the sequence may go on, and its length tells nothing
+    if ended:
+        add_length_scores(bank, search, n)
+    score_classes(bank, search, n, context.cascade if ended else WINNER_ONLY, context.summing, ended)
+
+    verdict.best = find_best(search.scores, n, predictors)
     verdict.rival = runner_up(search.scores, verdict.best)
-    if not answered:
-        verdict.reason = Reason.TOO_SHORT
-    elif verdict.confidence < judge.min_confidence:
-        verdict.reason = (
-            Reason.AMBIGUOUS if judge.evidence[MARGIN] < min(judge.evidence[LEAD], 2.0) else Reason.POOR_FIT
-        )
+    verdict.confidence = confidence(predictors, context.coefficients[verdict.best])
+    if not _has_both_sides(search, n):
+        verdict.reason = UnknownReason.TOO_SHORT
+    elif verdict.confidence < context.min_confidence:
+        has_close_rival = predictors[MARGIN] < min(predictors[LEAD], NARROW_MARGIN)
+        verdict.reason = UnknownReason.AMBIGUOUS if has_close_rival else UnknownReason.POOR_FIT

@@ -1,113 +1,135 @@
 """`trafficd explain`."""
 
-import ipaddress
 from pathlib import Path
 
 import numpy as np
 
-from trafficd import config as settings
-from trafficd.assembler import Assembler
-from trafficd.capture import reader
+from trafficd.capture.folders import find_captures
+from trafficd.capture.reader import Reader
 from trafficd.classify import explanation
-from trafficd.classify.classifier import Classifier, spell
+from trafficd.classify.classifier import Classifier, name_verdicts
 from trafficd.classify.codebook import Feature
 from trafficd.classify.explanation import Explanation
 from trafficd.classify.model import Model
 from trafficd.cli import terminal
-from trafficd.files import STANDARD_STREAM, InputError, drafting, refuse_overwrite, require_page
-from trafficd.records import CLIENT, SERVER, TCP, Array, Flows, address, spelled, witnessed
-from trafficd.text import Table, shown
+from trafficd.config import load_config
+from trafficd.core.display import Table, display_name, printable
+from trafficd.core.endpoints import CLIENT, SERVER
+from trafficd.core.errors import InputError
+from trafficd.core.flows import FlowBatch, FlowRow, what_was_missed
+from trafficd.core.rows import Rows
+from trafficd.core.sequences import DataPacket
+from trafficd.core.verdicts import CLASSIFIED_NAMES, UnknownReason, has_verdict
+from trafficd.engine.assembler import FlowAssembler
+from trafficd.storage.atomic import atomic_write
+from trafficd.storage.formats import FileKind
+from trafficd.storage.guard import Destination, check_outputs
+from trafficd.storage.paths import STDIO
 
-RUNNERS_UP = 6
-STATES = ("client match", "server match", "insert", "delete")
+MAX_RIVALS = 6  # rows, with the winner's; those further down are far behind
+STATE_NAMES = ("client match", "server match", "insert", "delete")
 
 
 def explain(capture: Path, flow: int | None, report: Path | None, config: Path | None, model: Path | None) -> None:
-    chosen = settings.load(config, model=model)
-    refuse_overwrite([report], [capture, config, model])
-    require_page(report)
-    classifier = Classifier(Model.load(chosen.model), chosen.classifier)
-    flows = _find(capture, flow, Assembler(chosen.flows, classifier.model.packet_cap))
-    row, steps, verdicts = flows.rows[0], flows.sequences.at(0), classifier.label(flows)
-    label, best, confidence, reason = spell(verdicts, classifier.model.classes)[0]
+    """Print why one flow got its verdict, and perhaps draw it."""
+    settings = load_config(config, model=model)
+    check_outputs([Destination(report, FileKind.PAGE)], [capture, config, model])
+    classifier = Classifier(Model.load(settings.model), settings.classifier)
+    found = _find(capture, flow, FlowAssembler(settings.flows, classifier.model.packet_cap))
+    classifier.label(found)
+    row, packets = found.rows[0], found.sequences.at(0)
+    label, best, confidence, reason = name_verdicts(found.verdicts, classifier.model.classes)[0]
 
-    client, server = (_endpoint(address(row.version, row.high[s], row.low[s]), row.port[s]) for s in (CLIENT, SERVER))
-    title = f"Flow {row.id}, {client} -> {server}: {label}" + (f" ({reason})" if reason else "")
+    title = f"Flow {row.id}, {_endpoint(row, CLIENT)} -> {_endpoint(row, SERVER)}: {label}"
+    if reason:
+        title += f" ({reason})"
     summary, why, tables = "Neither side sent data.", None, {}
-    if len(steps):
-        why, used = explanation.explain(classifier, steps), verdicts[0].used
-        when = "it was clearly ahead" if verdicts[0].settled else "the sequence ended"
+    if len(packets):
+        why = explanation.explain(classifier, found.sequences)
+        when = "it was clearly ahead" if why.verdict.clear_lead else "the sequence ended"
         summary = (
-            f"The best class is {best}, with confidence {confidence:.3f} "
-            f"({classifier.judge.min_confidence:.2f} is needed), when {when} after {used} data packets."
+            f"The best class is {best}, with confidence {confidence:.3f} ({classifier.min_confidence:.2f} is needed),"
+            f" when {when} after {why.verdict.packets_read} data packets."
         )
-        parts = f"prior {why.prior:+z.2f}, length {why.stop:+z.2f}, total {why.profile_scores[why.profile]:+z.2f}"
-        tables = {
-            "Packets": ("The data packets that were read.", _packets(steps[:used])),
-            "Alignment": (
-                f"Alignment to profile {why.profile}, in nats over the background: {parts}.",
-                _alignment(classifier.model, why),
-            ),
-            "Runners-up": ("Winner and runners-up, each by its best profile.", _rivals(classifier.model, why)),
-        }
+        tables = _tables(classifier.model, why, packets)
     if report:
-        from trafficd.report.explanation import page
+        from trafficd.output.report.explanation import explanation_page
 
-        with drafting(report) as draft:
-            draft.file.write(page(title, summary, classifier.model, why, tables))
-    out = terminal.console(stderr=report == STANDARD_STREAM)
-    out.print(shown(title), shown(summary), sep="\n")
-    for text, table in tables.values():
-        out.print("", text, "", terminal.drawn(table), sep="\n")
+        with atomic_write(report) as out:
+            out.file.write(explanation_page(title, summary, classifier.model, why, tables))
+    console = terminal.console(stderr=report == STDIO)
+    console.print(printable(title), printable(summary), sep="\n")
+    for caption, table in tables.values():
+        console.print("", caption, "", terminal.renderable(table), sep="\n")
 
 
-def _packets(steps: Array) -> Table:
+def _find(capture: Path, wanted: int | None, assembler: FlowAssembler) -> FlowBatch:
+    """The flow with that id, or else the earliest of the most complete connections, as a batch of one."""
+    candidates = []
+    for flows in assembler.flows(Reader().read_all(find_captures([capture]))):
+        rows = flows.rows
+        starts, lengths = rows[FlowRow.start], rows[FlowRow.data_packets]
+        fitting = np.flatnonzero(has_verdict(rows[FlowRow.proto]) if wanted is None else rows[FlowRow.id] == wanted)
+        if len(fitting):
+            flaws = 2 * (lengths < 2) + (what_was_missed(rows) != UnknownReason.NONE)  # too short is the worse
+            i = fitting[np.lexsort((starts[fitting], flaws[fitting]))[0]]
+            rank = flaws[i], starts[i], -lengths[i]  # of a long flow's records, the one that has seen most
+            candidates.append((rank, flows.take(np.array([i]))))
+    if not candidates:
+        what = f"{CLASSIFIED_NAMES} connection" if wanted is None else f"flow {wanted}"
+        raise InputError(capture, f"it holds no {what}")
+    _, found = min(candidates, key=lambda candidate: candidate[0])
+    if not has_verdict(found.rows[0].proto):
+        cause = f"flow {wanted} is not {CLASSIFIED_NAMES}, and only {CLASSIFIED_NAMES} flows are labelled"
+        raise InputError(capture, cause)
+    return found
+
+
+def _endpoint(flow: FlowRow, side: int) -> str:
+    host, port = flow.address(side), flow.port[side]
+    return f"{host}:{port}" if host.version == 4 else f"[{host}]:{port}"
+
+
+def _tables(model: Model, why: Explanation, packets: Rows[DataPacket]) -> dict[str, tuple[str, Table]]:
+    """A caption and a table under each heading."""
+    parts = f"prior {why.prior:+z.2f}, length {why.length_score:+z.2f}, total {why.profile_scores[why.profile]:+z.2f}"
+    alignment = f"Alignment to profile {why.profile}, in nats over the background: {parts}."
+    return {
+        "Packets": ("The data packets that were read.", _packet_table(packets[: why.verdict.packets_read])),
+        "Alignment": (alignment, _alignment_table(model, why)),
+        "Runners-up": ("Winner and runners-up, each by its best profile.", _rival_table(model, why)),
+    }
+
+
+def _packet_table(packets: Rows[DataPacket]) -> Table:
     rows = [
-        (i, "client" if size > 0 else "server", abs(size), f"{gap:.6f}")
-        for i, (size, gap) in enumerate(steps.tolist(), 1)
+        (number, "client" if packet.size > 0 else "server", abs(int(packet.size)), f"{packet.gap:.6f}")
+        for number, packet in enumerate(packets, 1)
     ]
     return Table(">Packet|From|>Bytes|>Gap (s)", rows)
 
 
-def _alignment(model: Model, why: Explanation) -> Table:
-    used, rows = np.flatnonzero(model.codebook.features), []
-    total = sum(stage.move + stage.emissions.sum() for stage in why.path)
-    for column, state, t, move, emissions in why.path:
-        seen = ("", "") if t is None else (int(why.units[t].size), " ".join(map(str, why.codes[t, used])))
-        score = move + emissions.sum()
-        share = f"{score / total:z.0%}" if total > 0 else "-"
-        rows.append((column, STATES[state], *seen, *(f"{x:+z.2f}" for x in (*emissions[used], move, score)), share))
-    scores = "".join(f"|>{spelled(Feature(feature)).title()}" for feature in model.codebook.features[used])
-    return Table(f">Column|State|>Bytes|Codewords{scores}|>Move|>Score|>Share", rows)
+def _alignment_table(model: Model, why: Explanation) -> Table:
+    channels = np.flatnonzero(model.codebook.features)
+    total = sum(step.score for step in why.path)
+    rows = []
+    for step in why.path:
+        size: int | str = ""
+        codewords = ""
+        if step.symbol is not None:
+            size = int(why.units[step.symbol].size)
+            codewords = " ".join(map(str, why.codes[step.symbol, channels]))
+        scores = [f"{score:+z.2f}" for score in (*step.emissions[channels], step.transition, step.score)]
+        share = f"{step.score / total:z.0%}" if total > 0 else "-"
+        rows.append((step.column, STATE_NAMES[step.state], size, codewords, *scores, share))
+    features = "".join(f"|>{display_name(Feature(number)).title()}" for number in model.codebook.features[channels])
+    return Table(f">Column|State|>Bytes|Codewords{features}|>Move|>Score|>Share", rows)
 
 
-def _rivals(model: Model, why: Explanation) -> Table:
-    best_of = np.full(len(model.classes) + 1, -np.inf)
-    np.maximum.at(best_of, model.bank.classes, why.profile_scores)
-    names, scores = [*model.classes, "(other)", "(background)"], np.append(best_of, 0)
-    ranked = [c for c in np.argsort(-scores)[:RUNNERS_UP] if np.isfinite(scores[c])]
-    return Table(
-        "Class|>Score|>Behind", [(names[c], f"{scores[c]:.2f}", f"{scores.max() - scores[c]:.2f}") for c in ranked]
-    )
-
-
-def _endpoint(host: ipaddress.IPv4Address | ipaddress.IPv6Address, port: int) -> str:
-    return f"{host}:{port}" if host.version == 4 else f"[{host}]:{port}"
-
-
-def _find(capture: Path, wanted: int | None, assembler: Assembler) -> Flows:
-    """The flow with that id, or else the earliest of the most complete connections."""
-    source, found = reader.Reader(), []
-    for rows, sequences in assembler.flows(source.stream(reader.find([capture]))):
-        fitting = np.flatnonzero(rows["id"] == wanted if wanted is not None else rows["proto"] == TCP)
-        lacking = 2 * (rows["count"] < 2) + (witnessed(rows) != 0)
-        for i in fitting[np.lexsort((rows["start"][fitting], lacking[fitting]))][:1]:
-            found.append(
-                ((lacking[i], rows["start"][i], -rows["count"][i]), Flows(rows[[i]], sequences.take(np.array([i]))))
-            )
-    if not found:
-        raise InputError(capture, "it holds no TCP connection" if wanted is None else f"it holds no flow {wanted}")
-    flows = min(found, key=lambda entry: entry[0])[1]
-    if flows.rows[0].proto != TCP:
-        raise InputError(capture, f"flow {wanted} is not TCP, and only TCP flows are labelled")
-    return flows
+def _rival_table(model: Model, why: Explanation) -> Table:
+    of_classes = np.full(len(model.classes) + 1, -np.inf)
+    np.maximum.at(of_classes, model.bank.classes, why.profile_scores)
+    names, scores = [*model.classes, "(other)", "(background)"], np.append(of_classes, 0)
+    ranked = [c for c in np.argsort(-scores)[:MAX_RIVALS] if np.isfinite(scores[c])]
+    rows = [(names[c], f"{scores[c]:.2f}", f"{scores.max() - scores[c]:.2f}") for c in ranked]
+    return Table("Class|>Score|>Behind", rows)

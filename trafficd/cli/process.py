@@ -10,6 +10,7 @@ TRIM_THRESHOLD, MMAP_THRESHOLD, ARENA_MAX = -1, -3, -8  # from malloc.h
 
 
 def prepare() -> None:
+    """Tune the interpreter and the allocator for work in large batches. Call this before numpy is imported."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads only spin on matrices as small as ours
     gc.set_threshold(200_000)  # importing numba makes many objects and no garbage
     sys.setswitchinterval(2e-4)  # a thread that returns from a kernel should not idle long for the GIL
@@ -18,5 +19,6 @@ def prepare() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
-def prepare_to_leave() -> None:
-    gc.freeze()  # or a tenth of a second goes on collecting what is about to vanish
+def prepare_to_exit() -> None:
+    """Skip the last garbage collection, which would spend a tenth of a second on what is about to vanish."""
+    gc.freeze()

@@ -1,25 +1,28 @@
 """What a replay found, for a person to read."""
 
 from trafficd.cli import terminal
+from trafficd.core.display import format_counts
 from trafficd.output.alerts import FirstAlerts
+from trafficd.output.counters import Totals
 from trafficd.output.quality import remarks
-from trafficd.output.tally import Totals
-from trafficd.text import counted
 
-MOST_ALARMS, MOST_NOTICES = 20, 10
+MAX_ALARMS, MAX_NOTICES = 20, 10  # that are listed: together about a screenful
 
 
-def summarise(totals: Totals, alerts: FirstAlerts, stderr: bool) -> None:
-    out, stats, ours = terminal.console(stderr), totals.stats, totals.stats["trafficd"]
-    if (traffic := totals.table()).rows:
-        out.print(terminal.drawn(traffic), "", sep="\n")
+def print_summary(totals: Totals, alerts: FirstAlerts, stderr: bool) -> None:
+    """The traffic, what was skipped or unknown and why, and the first alerts."""
+    console, stats, ours = terminal.console(stderr), totals.stats, totals.stats["trafficd"]
+    traffic = totals.table()
+    if traffic.rows:
+        console.print(terminal.renderable(traffic), "", sep="\n")
     packets, flows = stats["decoder"]["pkts"], stats["flow"]["total"]
-    out.print(f"{packets:,} packets read, {ours['in_flows']:,} of them in {flows:,} flows.")
+    console.print(f"{packets:,} packets read, {ours['in_flows']:,} of them in {flows:,} flows.")
     for title, counts in (("Skipped packets", ours["skipped"]), ("Unknown flows", ours["unknown"])):
         if any(counts.values()):
-            out.print(f"{title}: {counted(counts)}.")
+            console.print(f"{title}: {format_counts(counts)}.")
     for remark in remarks(stats):
-        out.print(remark)
-    if (first := alerts.table(MOST_ALARMS, MOST_NOTICES)).rows:
-        out.print("", terminal.drawn(first), sep="\n")
-    out.print(f"\nAlerts: {counted(totals.alerts) or 'none'}.")
+        console.print(remark)
+    first_alerts = alerts.table(MAX_ALARMS, MAX_NOTICES)
+    if first_alerts.rows:
+        console.print("", terminal.renderable(first_alerts), sep="\n")
+    console.print(f"\nAlerts: {format_counts(totals.alerts) or 'none'}.")

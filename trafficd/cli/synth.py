@@ -8,42 +8,39 @@ import numpy as np
 
 from trafficd.classify.model import Model
 from trafficd.cli import terminal
-from trafficd.files import InputError, drafting, first_existing
-from trafficd.records import Sequences
-from trafficd.synthesis import packets
-from trafficd.synthesis.flows import Synthesizer
+from trafficd.core.errors import InputError
+from trafficd.core.sequences import Sequences
+from trafficd.storage.atomic import atomic_write
+from trafficd.storage.formats import FileKind
+from trafficd.storage.guard import Destination, check_outputs
+from trafficd.tools.synthesis.flows import Synthesizer
+from trafficd.tools.synthesis.packets import is_synthetic, write_pcap
 
 log = logging.getLogger(__name__)
 
-ATYPICAL = 0.2
+ATYPICAL_SHARE = 0.2  # of draws that were kept; the shipped model keeps over three times as many of every class
 
 
 def synth(label: str, flows: int, seed: int, port: int, output: Path, model: Path | None) -> None:
-    if first_existing([output]) and not packets.is_synthetic(output):
-        raise InputError(output, "synth did not write that file, so it is never overwritten; choose another name")
+    """Write a capture of flows drawn from one class."""
+    check_outputs([Destination(output, FileKind.CAPTURE, is_synthetic)], [model])
     if output.suffix.lower() in (".gz", ".pcapng"):
         raise InputError(output, "synth writes plain pcap; name the file .pcap")
-    synthesizer, rng = (
-        Synthesizer(Model.load(model), label),
-        np.random.default_rng([seed, *label.casefold().encode(errors="replace")]),
-    )
-    with terminal.progress("Sampling", flows) as advance, drafting(output) as draft:
+    synthesizer = Synthesizer(Model.load(model), label)
+    rng = np.random.default_rng([seed, *label.casefold().encode(errors="replace")])  # so classes get other clients
+    with terminal.progress("Sampling", flows) as advance, atomic_write(output) as out:
 
         def batches() -> Iterator[Sequences]:
             for batch in synthesizer.flows(flows, rng):
                 yield batch
-                advance(len(batch.bounds) - 1)
+                advance(len(batch.lengths))
 
-        packets.write(draft.file, batches(), synthesizer.number, port, rng)
-    share = synthesizer.fitting / synthesizer.drawn
-    log.info(
-        "%s: %d %s flows; %.0f%% of those drawn were recognised, and kept",
-        output,
-        flows,
-        synthesizer.label,
-        100 * share,
-    )
+        write_pcap(out.file, batches(), synthesizer.class_number, port, rng)
+
+    share = synthesizer.kept / synthesizer.drawn
+    what = f"{flows} {synthesizer.label} flows"
+    log.info("%s: %s; %.0f%% of those drawn were recognised, and kept", output, what, 100 * share)
     if synthesizer.one_sided:
         log.warning("only one side of these sends data, so replay gives their class as `best`, and no label")
-    if share < ATYPICAL:
+    if share < ATYPICAL_SHARE:
         log.warning("so few that these flows are not typical of the class")

@@ -3,42 +3,41 @@
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import rich.table
 from rich import box
 from rich.console import Console
 
-from trafficd.files import Draft
-from trafficd.text import Table, shown
+from trafficd.core.display import Table, printable
 
 log = logging.getLogger(__name__)
 
-WIDE = 200  # for a pipe or a file, where nothing should wrap
+UNWRAPPED_WIDTH = 200  # columns, for a pipe or a file, where nothing should wrap
+REMINDER_INTERVAL = 20  # seconds between lines about the same stage: it is seen to be alive, and a log stays short
 
 
 def console(stderr: bool = False) -> Console:
-    stream = sys.stderr if stderr else sys.stdout
-    return Console(file=stream, markup=False, emoji=False, highlight=False, width=None if stream.isatty() else WIDE)
+    """One that takes nothing in users' text for markup."""
+    file = sys.stderr if stderr else sys.stdout
+    width = None if file.isatty() else UNWRAPPED_WIDTH
+    return Console(file=file, markup=False, emoji=False, highlight=False, width=width)
 
 
-def drawn(table: Table) -> rich.table.Table:
-    made = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for name, right in table.headings:
-        made.add_column(name, justify="right" if right else "left", overflow="fold")
+def renderable(table: Table) -> rich.table.Table:
+    """The table in a form that a console can print."""
+    result = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name, is_right in table.headings:
+        result.add_column(name, justify="right" if is_right else "left", overflow="fold")
     for row in table.rows:
-        made.add_row(*map(shown, row))
-    return made
-
-
-def figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"
+        result.add_row(*map(printable, row))
+    return result
 
 
 @contextmanager
 def progress(task: str, total: float | None) -> Iterator[Callable[[float], None]]:
-    """A bar on standard error if that is a terminal, gone when the work is done."""
+    """A bar on standard error if that is a terminal, gone when the work is done. Yields what advances it."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return
@@ -51,25 +50,21 @@ def progress(task: str, total: float | None) -> Iterator[Callable[[float], None]
 
 @contextmanager
 def countdown(deadline: float) -> Iterator[Callable[[str], None]]:
-    """What is going on and how long is left: on a terminal in one line, and elsewhere in a line now and then."""
-    stage: tuple[str, float] | None = None
+    """What is going on and how long is left: on a terminal in one line, and elsewhere in a line now and then.
+
+    Yields what takes the news. The part of it before a colon names the stage.
+    """
+    last_told: tuple[str, float] | None = None
 
     def tell(text: str) -> None:
-        nonlocal stage
+        nonlocal last_told
         line = f"{text} ({max(deadline - time.monotonic(), 0):.0f} s left)"
+        stage_and_period = text.partition(":")[0], time.monotonic() // REMINDER_INTERVAL
         if sys.stderr.isatty():
             status.update(line)
-        elif stage != (stage := (text.partition(":")[0], time.monotonic() // 20)):
+        elif stage_and_period != last_told:
+            last_told = stage_and_period
             log.info("%s", line)
 
     with console(stderr=True).status("") as status:
         yield tell
-
-
-def explain_faults(faults: int, drafts: Iterable[Draft | None]) -> None:
-    """After a cluster has passed over bad files, which were named as they came."""
-    if faults:
-        log.error("%d of the inputs could not be read; the result is that of the rest", faults)
-        for draft in drafts:
-            if draft and (name := draft.step_aside()):
-                log.error("it is in %s, since a partial result replaces no file", name)

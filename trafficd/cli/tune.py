@@ -11,70 +11,72 @@ import click
 import msgspec
 import yaml
 
-from trafficd import config as settings
 from trafficd.cli import terminal
-from trafficd.cli.learning import reading
-from trafficd.files import STANDARD_STREAM, InputError, drafting, first_existing, refuse_overwrite, require_writable
-from trafficd.text import Table
-from trafficd.training import sources
-from trafficd.tuning.tuner import Tuner
+from trafficd.cli.inputs import LabelledInputs
+from trafficd.config import PATH_KEYS, Config, load_config
+from trafficd.core.display import Table
+from trafficd.storage.atomic import atomic_write
+from trafficd.storage.formats import TUNED_HEADING, FileKind
+from trafficd.storage.guard import Destination
+from trafficd.storage.paths import STDIO
+from trafficd.training.tuning.tuner import Outcome, Tuner
 
 log = logging.getLogger(__name__)
 
-HEADING = b"# From `trafficd tune`, for `trafficd train --config`.\n"
-SEARCHED = ("length", "features", "positions", "codewords", "exact_sizes")
+SEARCHED = ("length", "features", "positions", "codewords", "exact_sizes")  # keys under `training`
 
 
 def tune(
     inputs: Sequence[Path], labels: Path | None, budget: float, cost: float, output: Path, config: Path | None
 ) -> None:
+    """Search for training settings, and write them with the other settings that were given."""
     if math.isnan(cost):
         raise click.UsageError("--cost must be a number")
-    deadline, chosen = time.monotonic() + budget, settings.load(config)
-    refuse_overwrite([output], [config])
-    require_writable(output)
-    _refuse_foreign(output, chosen)
-    with reading(inputs, labels, chosen, chosen.training.packet_cap, output) as read:
-        examples = sources.labelled(read, inputs[0])
+    deadline = time.monotonic() + budget
+    settings = load_config(config)
+
+    def loses_no_setting(earlier: Path) -> bool:
+        return _changed_outside_training(load_config(earlier)) == _changed_outside_training(settings)
+
+    found = LabelledInputs(inputs, labels, Destination(output, FileKind.TUNED_SETTINGS, loses_no_setting), [config])
+    examples = found.read_usable(settings.flows, settings.training.packet_cap)
     with terminal.countdown(deadline) as tell:
-        outcome = Tuner(chosen.training, cost, deadline, tell).tune(examples)
+        outcome = Tuner(settings.training, cost, deadline, tell).tune(examples)
 
-    with drafting(output) as draft:
-        draft.file.write(HEADING)
-        written = _differences(msgspec.structs.replace(chosen, training=outcome.chosen.settings))
-        yaml.safe_dump(written, draft.file, encoding="utf-8", sort_keys=False, default_flow_style=None)
+    tuned = msgspec.structs.replace(settings, training=outcome.chosen.settings)
+    written = _changed_outside_training(tuned) | {"training": _changed_in_training(tuned)}
+    with atomic_write(output) as out:
+        out.file.write(TUNED_HEADING)
+        yaml.safe_dump(written, out.file, encoding="utf-8", sort_keys=False, default_flow_style=None)
+    _show(outcome, output)
 
+
+def _changed_outside_training(config: Config) -> dict[str, Any]:
+    """The settings that are not at their default, with paths that hold from any folder."""
+    values, defaults = msgspec.to_builtins(config), msgspec.to_builtins(Config())
+    changed = {key: value for key, value in values.items() if value != defaults[key] and key != "training"}
+    return changed | {key: str(Path(values[key]).absolute()) for key in PATH_KEYS if values[key] not in (None, "-")}
+
+
+def _changed_in_training(config: Config) -> dict[str, Any]:
+    """Those that are not at their default, and all that were searched."""
+    values, defaults = msgspec.to_builtins(config.training), msgspec.to_builtins(Config().training)
+    return {key: value for key, value in values.items() if key in SEARCHED or value != defaults[key]}
+
+
+def _show(outcome: Outcome, output: Path) -> None:
     rows = [
         (name, one.settings.length, one.features, one.settings.codewords, f"{one.accuracy:.4f}")
         for name, one in (("Starting", outcome.given), ("Chosen", outcome.chosen))
     ]
-    out = terminal.console(stderr=output == STANDARD_STREAM)
-    out.print(terminal.drawn(Table("Settings|>Units|>Features|>Codewords|>Accuracy", rows)), "", sep="\n")
-    out.print(f"Trained on {outcome.trained_on:,} flows, and checked on {outcome.checked_on:,} of other groups.")
+    console = terminal.console(stderr=output == STDIO)
+    console.print(terminal.renderable(Table("Settings|>Units|>Features|>Codewords|>Accuracy", rows)), "", sep="\n")
+    console.print(f"Trained on {outcome.trained_on:,} flows, and checked on {outcome.checked_on:,} of other groups.")
+    cause = "there was no time to search; raise --budget"
     if outcome.tried:
-        out.print(f"{outcome.insensitive} features were dropped as insensitive, and {outcome.tried:,} subsets tried.")
-    if outcome.chosen is outcome.given:
-        cause = (
-            "nothing better held up in the check" if outcome.tried else "there was no time to search; raise --budget"
+        cause = "nothing better held up in the check"
+        console.print(
+            f"{outcome.insensitive} features were dropped as insensitive, and {outcome.tried:,} subsets tried."
         )
+    if outcome.chosen is outcome.given:
         log.warning("%s has the starting settings: %s", output, cause)
-
-
-def _differences(config: settings.Config) -> dict[str, Any]:
-    """What is not at its default, and all that was searched."""
-    found, usual = msgspec.to_builtins(config), msgspec.to_builtins(settings.Config())
-    training = {
-        key: value for key, value in found["training"].items() if key in SEARCHED or value != usual["training"][key]
-    }
-    paths = {key: str(Path(found[key]).absolute()) for key in settings.PATHS if found[key] not in (None, "-")}
-    return {key: value for key, value in found.items() if value != usual[key]} | paths | {"training": training}
-
-
-def _refuse_foreign(output: Path, config: settings.Config) -> None:
-    """Only an earlier result is replaced, and only if no setting outside `training` would be lost."""
-    if first_existing([output]):
-        with output.open("rb") as file:
-            ours = file.read(len(HEADING)) == HEADING
-        if not ours or _differences(settings.load(output)) | {"training": 0} != _differences(config) | {"training": 0}:
-            remedy = "choose another name, and give --config to carry settings over"
-            raise InputError(output, f"that file holds more than a result of `tune`; {remedy}")

@@ -1,1 +1,1 @@
-"""Live capture as a service."""
+"""Live capture as a service: signals, reloading, metrics and systemd."""

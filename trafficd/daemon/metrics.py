@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -17,40 +16,55 @@ from prometheus_client.core import (
     Metric,
 )
 
-from trafficd.anomaly.alphabet import PROTOCOLS
-from trafficd.capture.live import Tap
+from trafficd.capture.live import LiveCapture
 from trafficd.config import MetricsSettings
-from trafficd.files import InputError
-from trafficd.output.log import Log
-from trafficd.pipeline import Pipeline
-from trafficd.records import SECOND, Array
+from trafficd.core.errors import InputError
+from trafficd.core.flows import FlowBatch, FlowRow
+from trafficd.core.rows import Array
+from trafficd.core.times import SECOND
+from trafficd.core.verdicts import VerdictRow
+from trafficd.engine.pipeline import Pipeline
+from trafficd.output.log import LogWriter
+from trafficd.protocols import FAMILIES
 
-SCORE_MEMORY = 30.0  # seconds
+SCORE_MEMORY = 30.0  # seconds: twice the usual time between scrapes
 
 
 class Histogram:
+    """Takes whole arrays, where the library's takes one value at a time."""
+
     def __init__(self, *edges: float) -> None:
-        self._edges, self._counts, self._sum = edges, np.zeros(len(edges) + 1, int), 0.0
+        self._edges = edges
+        self._counts = np.zeros(len(edges) + 1, int)
+        self._sum = 0.0
 
     def add(self, values: Array) -> None:
         self._counts += np.bincount(np.searchsorted(self._edges, values), minlength=len(self._counts))
         self._sum += float(values.sum())
 
-    def family(self, name: str, meaning: str) -> Metric:
+    def as_metric(self, name: str, meaning: str) -> Metric:
         buckets = list(zip([*map(str, self._edges), "+Inf"], np.cumsum(self._counts).tolist(), strict=True))
         return HistogramMetricFamily(f"trafficd_{name}", meaning, buckets=buckets, sum_value=self._sum)
 
 
 class Metrics:
+    """A collector for `prometheus_client`, with the few counts that nothing else keeps."""
+
     def __init__(self) -> None:
-        self.reloads = Counter(success=0, failure=0)
-        self.last_reload_worked = True
+        self._reloads = Counter(success=0, failure=0)
+        self._last_reload_worked = True
         self._confidence = Histogram(0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
         self._delay = Histogram(0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0)
-        self._earlier_lowest, self._cleared = np.zeros(len(PROTOCOLS)), 0.0
+        self._earlier_lowest_scores = np.zeros(len(FAMILIES))
+        self._scores_cleared = 0.0  # when, by `time.monotonic`
 
-    def serve(self, settings: MetricsSettings, pipeline: Pipeline, tap: Tap, logs: Mapping[str, Log]) -> None:
-        self._pipeline, self._tap, self._logs = pipeline, tap, logs
+    def serve(
+        self, settings: MetricsSettings, pipeline: Pipeline, capture: LiveCapture, logs: Mapping[str, LogWriter]
+    ) -> None:
+        """Start to answer scrapes about these, on another thread, if the settings say so."""
+        self._pipeline = pipeline
+        self._capture = capture
+        self._logs = logs
         registry = CollectorRegistry()
         registry.register(self)
         ProcessCollector(registry=registry)
@@ -58,92 +72,97 @@ class Metrics:
             if settings.enabled:
                 start_http_server(settings.port, settings.address, registry)
         except (OSError, UnicodeError) as error:
-            cause = getattr(error, "strerror", error)
-            raise InputError(
-                f"metrics at {settings.address}:{settings.port}", f"{cause}; change `metrics` in the settings"
-            ) from error
+            cause = f"{getattr(error, 'strerror', error)}; change `metrics` in the settings"
+            raise InputError(f"metrics at {settings.address}:{settings.port}", cause) from error
 
-    def decided(self, rows: Array, verdicts: Array) -> None:
-        self._confidence.add(verdicts["confidence"])
-        self._delay.add(np.maximum(time.time_ns() - rows["start"], 0) / SECOND)
+    def on_decided(self, flows: FlowBatch) -> None:
+        self._confidence.add(flows.verdicts[VerdictRow.confidence])
+        self._delay.add(np.maximum(time.time_ns() - flows.rows[FlowRow.start], 0) / SECOND)
 
-    def tick(self) -> None:
-        """The lowest score is kept for a while, so that no scrape misses it and none changes it."""
-        if time.monotonic() - self._cleared > SCORE_MEMORY:
-            lowest = self._pipeline.watchman.detector.lowest
-            self._earlier_lowest, self._cleared = lowest.copy(), time.monotonic()
+    def on_reload(self, worked: bool) -> None:
+        self._last_reload_worked = worked
+        self._reloads["success" if worked else "failure"] += 1
+
+    def age_scores(self) -> None:
+        """Call this often. The lowest score is kept for a while, so that no scrape misses it and none changes it."""
+        if time.monotonic() - self._scores_cleared > SCORE_MEMORY:
+            lowest = self._pipeline.alert_engine.detector.lowest_scores
+            self._earlier_lowest_scores = lowest.copy()
+            self._scores_cleared = time.monotonic()
             lowest[:] = 0
 
     def collect(self) -> Iterator[Metric]:
-        pipeline, tap = self._pipeline, self._tap
-        stats, setup, watchman = pipeline.stats(), pipeline.setup, pipeline.watchman
-        labels = pipeline.tally.labels
+        """One scrape. `docs/daemon.md` lists the metrics."""
+        stats = self._pipeline.stats()
+        yield from self._of_packets(stats)
+        yield from self._of_flows(stats)
+        yield from self._of_alerts()
+        yield from self._of_daemon()
+
+    def _of_packets(self, stats: dict[str, Any]) -> Iterator[Metric]:
+        capture = self._capture
+        are_up = {name: name in capture.rings for name in capture.names}
         yield _counter("packets", "Packets read.", stats["decoder"]["pkts"])
         yield _counter("bytes", "Bytes on the wire of the packets read.", stats["decoder"]["bytes"])
-        yield _counter("kernel_packets", "Packets that reached the capture socket.", tap.packets, "interface")
-        yield _counter("kernel_drops", "Packets dropped because the ring was full.", tap.drops, "interface")
-        yield _gauge(
-            "interface_up",
-            "Whether the interface is being captured.",
-            {name: name in tap.rings for name in tap.names},
-            "interface",
-        )
+        yield _counter("kernel_packets", "Packets that reached the capture socket.", capture.packets, "interface")
+        yield _counter("kernel_drops", "Packets dropped because the ring was full.", capture.drops, "interface")
+        yield _gauge("interface_up", "Whether the interface is being captured.", are_up, "interface")
         yield _counter("skipped_packets", "Packets that belong to no flow.", stats["trafficd"]["skipped"], "reason")
+
+    def _of_flows(self, stats: dict[str, Any]) -> Iterator[Metric]:
+        pipeline, ours = self._pipeline, stats["trafficd"]
+        sizes = {label: traffic.bytes for label, traffic in pipeline.counters.by_label.items()}
         yield _gauge("flow_table_flows", "Open flows.", stats["flow"]["active"])
-        yield _gauge("flow_table_capacity", "The most open flows.", pipeline.total("capacity"))
-        yield _counter(
-            "flow_table_evictions", "Flows ended early because the table was full.", stats["trafficd"]["evicted"]
-        )
-        yield _counter("flows", "Finished TCP flows.", {name: total[0] for name, total in labels.items()}, "label")
-        yield _counter(
-            "flow_bytes", "Bytes of reported TCP flows.", {name: total[2] for name, total in labels.items()}, "label"
-        )
-        yield _counter("unknown_flows", "Finished TCP flows with no label.", stats["trafficd"]["unknown"], "reason")
+        yield _gauge("flow_table_capacity", "The most open flows.", pipeline.capacity)
+        yield _counter("flow_table_evictions", "Flows ended early because the table was full.", ours["evicted"])
+        yield _counter("flows", "Finished TCP flows.", ours["labels"], "label")
+        yield _counter("flow_bytes", "Bytes of reported TCP flows.", sizes, "label")
+        yield _counter("unknown_flows", "Finished TCP flows with no label.", ours["unknown"], "reason")
         yield _gauge("services", "Services in the inventory.", len(pipeline.inventory))
-        yield self._confidence.family("confidence", "Confidence in the best class of each decided connection.")
-        yield self._delay.family("decision_seconds", "Time from a connection's first packet to its decision.")
-        yield _counter("alerts", "Alerts raised.", watchman.raised, "kind")
-        yield _counter("suppressed_alerts", "Alerts that the settings suppressed.", watchman.suppressed)
-        lowest, thresholds = np.minimum(self._earlier_lowest, watchman.detector.lowest), watchman.detector.thresholds
-        yield _gauge(
-            "anomaly_score",
-            "Lowest log-probability of a window in the last 30 to 60 s.",
-            dict(zip(PROTOCOLS, lowest, strict=True)),
-            "protocol",
-        )
-        yield _gauge(
-            "anomaly_threshold",
-            "Score below which a window is abnormal.",
-            dict(zip(PROTOCOLS, thresholds, strict=True)),
-            "protocol",
-        )
-        yield _counter(
-            "dropped_records",
-            "Records that could not be written.",
-            {name: log.dropped for name, log in self._logs.items()},
-            "output",
-        )
-        yield _counter("reloads", "Reloads of the settings, model and baseline.", self.reloads, "result")
-        yield _gauge("last_reload_successful", "Whether the latest reload worked.", self.last_reload_worked)
-        yield InfoMetricFamily("trafficd_build", "The version of trafficd.", {"version": version("trafficd")})
+        yield self._confidence.as_metric("confidence", "Confidence in the best class of each decided connection.")
+        yield self._delay.as_metric("decision_seconds", "Time from a connection's first packet to its decision.")
+
+    def _of_alerts(self) -> Iterator[Metric]:
+        engine = self._pipeline.alert_engine
+        lowest = np.minimum(self._earlier_lowest_scores, engine.detector.lowest_scores)
+        scores = dict(zip(FAMILIES, lowest, strict=True))
+        thresholds = dict(zip(FAMILIES, engine.detector.baseline.thresholds, strict=True))
+        yield _counter("alerts", "Alerts raised.", engine.raised, "kind")
+        yield _counter("suppressed_alerts", "Alerts that the settings suppressed.", engine.suppressed)
+        yield _gauge("anomaly_score", "Lowest log-probability of a window in the last 30 to 60 s.", scores, "protocol")
+        yield _gauge("anomaly_threshold", "Score below which a window is abnormal.", thresholds, "protocol")
+
+    def _of_daemon(self) -> Iterator[Metric]:
+        setup = self._pipeline.setup
+        dropped = {name: log.dropped for name, log in self._logs.items()}
         facts = {
-            "classes": len(setup.model.classes),
-            "profiles": len(setup.model.bank.priors),
-            "trained": setup.model.training.get("date"),
-            "baseline_trained": setup.baseline.training.get("date"),
+            "classes": str(len(setup.model.classes)),
+            "profiles": str(len(setup.model.bank.priors)),
+            "trained": str(setup.model.training.get("date")),
+            "baseline_trained": str(setup.baseline.training.get("date")),
         }
-        yield InfoMetricFamily(
-            "trafficd_model", "The model and baseline in use.", {key: str(fact) for key, fact in facts.items()}
-        )
+        yield _counter("dropped_records", "Records that could not be written.", dropped, "output")
+        yield _counter("reloads", "Reloads of the settings, model and baseline.", self._reloads, "result")
+        yield _gauge("last_reload_successful", "Whether the latest reload worked.", self._last_reload_worked)
+        yield InfoMetricFamily("trafficd_build", "The version of trafficd.", {"version": version("trafficd")})
+        yield InfoMetricFamily("trafficd_model", "The model and baseline in use.", facts)
 
 
-def _family(
-    kind: type[CounterMetricFamily | GaugeMetricFamily], name: str, meaning: str, values: Any, label: str = ""
+def _counter(name: str, meaning: str, values: Any, label: str | None = None) -> Metric:
+    return _metric(CounterMetricFamily, name, meaning, values, label)
+
+
+def _gauge(name: str, meaning: str, values: Any, label: str | None = None) -> Metric:
+    return _metric(GaugeMetricFamily, name, meaning, values, label)
+
+
+def _metric(
+    kind: type[CounterMetricFamily | GaugeMetricFamily], name: str, meaning: str, values: Any, label: str | None
 ) -> Metric:
-    family = kind(f"trafficd_{name}", meaning, labels=[label] if label else [])
-    for key, value in dict(values).items() if label else [("", values)]:
-        family.add_metric([key] if label else [], float(value))
-    return family
-
-
-_counter, _gauge = partial(_family, CounterMetricFamily), partial(_family, GaugeMetricFamily)
+    """Of one number or, given a label, of a mapping from its values to numbers."""
+    if label is None:
+        return kind(f"trafficd_{name}", meaning, value=float(values))
+    metric = kind(f"trafficd_{name}", meaning, labels=[label])
+    for key, value in dict(values).items():  # a copy, since another thread counts
+        metric.add_metric([key], float(value))
+    return metric

@@ -7,32 +7,29 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from operator import attrgetter
-from pathlib import Path
 
-import msgspec
-import numpy as np
-
-from trafficd import config as settings
-from trafficd.capture import bpf
 from trafficd.capture.interfaces import Interfaces
-from trafficd.capture.layers import RAW_IP
-from trafficd.capture.live import Tap
-from trafficd.config import Config, FlowSettings
-from trafficd.daemon import state, systemd
+from trafficd.capture.live import LiveCapture
+from trafficd.config import Config
+from trafficd.core.errors import InputError, describe
+from trafficd.core.frames import FrameBatch, Watermark
+from trafficd.daemon import preflight, state, systemd
 from trafficd.daemon.metrics import Metrics
-from trafficd.files import STANDARD_STREAM, InputError, describe, refuse_overwrite
+from trafficd.engine.pipeline import Outputs, Pipeline
+from trafficd.engine.setup import Setup
 from trafficd.output.alerts import fast_line
-from trafficd.output.eve import record
-from trafficd.output.log import Log
-from trafficd.pipeline import Outputs, Pipeline
-from trafficd.records import FRAME, SECOND, Batch, Horizon
-from trafficd.setup import Setup
+from trafficd.output.eve import eve_record
+from trafficd.output.log import LogWriter
 
 log = logging.getLogger(__name__)
 
-SAVE_EVERY = 300.0  # seconds
-GRACE = 4.0  # seconds in which a stalled reader may take the last records
-FIXED = (
+# Seconds.
+WATCHDOG_INTERVAL = 0.2  # far within any timeout that a unit would set
+SAVE_INTERVAL = 300.0  # of the inventory: the most that a crash loses
+GRACE = 4.0  # in which a stalled reader may take the last records, so that stopping takes about five at most
+
+# The settings that a reload cannot change.
+NEED_RESTART = (
     "interfaces",
     "inventory",
     "workers",
@@ -46,160 +43,134 @@ FIXED = (
 
 
 class Sensor:
-    def __init__(self, configure: Callable[[], Config]) -> None:
-        """`configure` reads the settings, now and at each reload."""
-        self._configure, self._stopping, self._hung_up = configure, False, False
+    """Once made, it is capturing. `run` takes the packets until a signal stops it."""
+
+    def __init__(self, read_config: Callable[[], Config]) -> None:
+        """`read_config` is called now and at each reload."""
+        self._read_config = read_config
+        self._stop_asked = self._reload_asked = False
         self._loading: Future[Setup] | None = None
-        self._files = ThreadPoolExecutor(1)  # reads and writes them, while capture goes on
+        self._file_thread = ThreadPoolExecutor(1)  # reads and writes files, while capture goes on
         signal.signal(signal.SIGHUP, self._on_signal)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: os._exit(0))  # there is nothing to save yet, and compiling is slow
 
-        config, interfaces = configure(), Interfaces()
-        Tap(config, interfaces).close()  # fail before compiling, and capture only after
-        setup, known = check(config), state.restore(config)
-        self._logs = {name: Log(path) for name, path in log_paths(config).items()}
-        self._metrics, self._started_with = Metrics(), config
-        compile_all(setup)
+        config, interfaces = read_config(), Interfaces()
+        self._first_config = config
+        LiveCapture(config, interfaces).close()  # fail before compiling, and capture only after
+        setup = preflight.load_and_check(config)
+        inventory = state.restore(config)
+        self._logs = {name: LogWriter(path) for name, path in preflight.log_paths(config).items()}
+        preflight.compile_all(setup)
+
+        self._metrics = Metrics()
         eve, fast = self._logs["eve"], self._logs["fast"]
-        outputs = Outputs(eve.write, lambda alert: fast.write(fast_line(alert)), self._metrics.decided)
-        self._pipeline = Pipeline(setup, interfaces, outputs, live=True, known=known)
-        self._tap = Tap(config, interfaces)
+        outputs = Outputs(eve.write, lambda alert: fast.write(fast_line(alert)), self._metrics.on_decided)
+        self._pipeline = Pipeline(setup, interfaces, outputs, live=True, inventory=inventory)
+        self._capture = LiveCapture(config, interfaces)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
-        self._metrics.serve(config.metrics, self._pipeline, self._tap, self._logs)
+        self._metrics.serve(config.metrics, self._pipeline, self._capture, self._logs)
+        self._started = time.monotonic()
 
     def _on_signal(self, number: int, _: object) -> None:
         if number == signal.SIGHUP:
-            self._hung_up = True
+            self._reload_asked = True
         else:
-            self._stopping = True
+            self._stop_asked = True
 
     def run(self) -> None:
-        self._began = time.monotonic()
-        for name in self._tap.names:
-            if name not in self._tap.rings:
+        """At the end, every open flow is written and the inventory is saved."""
+        for name in self._capture.names:
+            if name not in self._capture.rings:
                 log.warning("%s: it is down; waiting for it", name)
-        log.info("capturing on %s", ", ".join(self._tap.names))
+        log.info("capturing on %s", ", ".join(self._capture.names))
         systemd.notify("READY=1")
         self._pipeline.run(self._source())
+
         self._write_stats()
-        self._save().result()
+        self._save_inventory().result()
         for output in self._logs.values():
             output.flush()
-        dropped = sum(output.dropped for output in self._logs.values())
-        if not any(output.abandoned for output in self._logs.values()):
-            log.info(
-                "stopped: %d packets, %d dropped by the kernel, %d records dropped",
-                self._tap.packets.total(),
-                self._tap.drops.total(),
-                dropped,
-            )
+        if not self._reader_has_left:
+            counts = self._capture.packets.total(), self._capture.drops.total(), self._dropped_records
+            log.info("stopped: %d packets, %d dropped by the kernel, %d records dropped", *counts)
 
-    def _source(self) -> Iterator[Batch | Horizon]:
-        petted = reported = saved = self._began
-        while not (self._stopping or any(output.abandoned for output in self._logs.values())):
-            yield from self._tap.turn()
-            self._reload()
-            self._metrics.tick()
+    @property
+    def _reader_has_left(self) -> bool:
+        return any(output.abandoned for output in self._logs.values())
+
+    @property
+    def _dropped_records(self) -> int:
+        return sum(output.dropped for output in self._logs.values())
+
+    def _source(self) -> Iterator[FrameBatch | Watermark]:
+        """The frames, with the periodic work between them. If the pipeline hangs, so does the watchdog's signal."""
+        notified = reported = saved = self._started
+        while not (self._stop_asked or self._reader_has_left):
+            yield from self._capture.poll()
+            self._start_reload()
+            self._finish_reload()
+            self._metrics.age_scores()
             now = time.monotonic()
-            if now - petted >= 0.2:
-                petted = now
+            if now - notified >= WATCHDOG_INTERVAL:
+                notified = now
                 systemd.notify("WATCHDOG=1")
             if now - reported >= self._pipeline.setup.config.stats_interval:
                 reported = now
                 self._write_stats()
-            if now - saved >= SAVE_EVERY:
+            if now - saved >= SAVE_INTERVAL:
                 saved = now
-                self._save()
+                self._save_inventory()
         systemd.notify("STOPPING=1")
         for output in self._logs.values():
-            output.be_patient(time.monotonic() + GRACE)
-        yield from self._tap.last_turn()
+            output.wait_for_room_until(time.monotonic() + GRACE)
+        yield from self._capture.drain()
 
-    def _save(self) -> Future[None]:
-        return self._files.submit(state.store, self._pipeline.inventory, state.inventory_path(self._started_with))
+    def _save_inventory(self) -> Future[None]:
+        path = state.inventory_path(self._first_config)
+        return self._file_thread.submit(state.store, self._pipeline.inventory, path)
 
     def _write_stats(self) -> None:
         stats = self._pipeline.stats() | {
-            "uptime": int(time.monotonic() - self._began),
-            "capture": {"kernel_packets": self._tap.packets.total(), "kernel_drops": self._tap.drops.total()},
-            "output": {"dropped_records": sum(output.dropped for output in self._logs.values())},
+            "uptime": int(time.monotonic() - self._started),
+            "capture": {"kernel_packets": self._capture.packets.total(), "kernel_drops": self._capture.drops.total()},
+            "output": {"dropped_records": self._dropped_records},
         }
-        self._logs["eve"].write(record(time.time_ns(), "stats", {"stats": stats}, self._pipeline.setup.config.hostname))
+        host = self._pipeline.setup.config.hostname
+        self._logs["eve"].write(eve_record(time.time_ns(), "stats", {"stats": stats}, host))
 
-    def _reload(self) -> None:
-        """Logs reopen at once. The files are read on another thread, while capture goes on."""
-        if self._hung_up and not self._loading:
-            self._hung_up = False
+    def _start_reload(self) -> None:
+        """If one was asked for: the logs reopen at once, and the files are read on another thread."""
+        if self._reload_asked and not self._loading:
+            self._reload_asked = False
             systemd.notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
             for output in self._logs.values():
                 output.reopen(output.path)
-            self._loading = self._files.submit(lambda: check(self._configure()))
-        if self._loading and self._loading.done():
-            loaded, self._loading = self._loading, None
-            try:
-                self._use(loaded.result())
-            except (InputError, OSError, MemoryError) as error:
-                log.error("%s; keeping the settings, model and baseline in use", describe(error))
-                self._metrics.last_reload_worked = False
-            else:
-                log.info("reloaded")
-                self._metrics.last_reload_worked = True
-            self._metrics.reloads["success" if self._metrics.last_reload_worked else "failure"] += 1
-            systemd.notify("READY=1")
+            self._loading = self._file_thread.submit(lambda: preflight.load_and_check(self._read_config()))
+
+    def _finish_reload(self) -> None:
+        """If the files have been read: use all of them, or none."""
+        if not (self._loading and self._loading.done()):
+            return
+        loaded, self._loading = self._loading, None
+        try:
+            self._use(loaded.result())
+        except (InputError, OSError, MemoryError) as error:
+            log.error("%s; keeping the settings, model and baseline in use", describe(error))
+            self._metrics.on_reload(worked=False)
+        else:
+            log.info("reloaded")
+            self._metrics.on_reload(worked=True)
+        systemd.notify("READY=1")
 
     def _use(self, setup: Setup) -> None:
         if setup.model.packet_cap > self._pipeline.packet_cap:
             raise InputError(setup.config.model, "this model reads more packets of a flow, which takes a restart")
-        self._tap.refilter(setup.config)
+        self._capture.set_filter(setup.config)
         self._pipeline.setup = setup
-        for name, path in log_paths(setup.config).items():
+        for name, path in preflight.log_paths(setup.config).items():
             self._logs[name].reopen(path)
-        if waiting := [key for key in FIXED if attrgetter(key)(setup.config) != attrgetter(key)(self._started_with)]:
-            log.warning("changes to %s take a restart", ", ".join(waiting))
-
-
-def log_paths(config: Config) -> dict[str, Path | None]:
-    """Under systemd EVE goes to the service's log folder, and elsewhere to standard output, unless told otherwise."""
-    eve, fast = settings.path(config.eve), settings.path(config.fast)
-    if eve == fast == STANDARD_STREAM:
-        raise InputError("eve and fast", "they cannot both be standard output")
-    folder = os.environ.get("LOGS_DIRECTORY")
-    usual = Path(folder, "eve.json") if folder else None if fast == STANDARD_STREAM else STANDARD_STREAM
-    return {"eve": eve or usual, "fast": fast}
-
-
-def check(config: Config) -> Setup:
-    """Everything that can be verified without capturing."""
-    setup = Setup.load(config)
-    if config.filter:
-        bpf.compile_filter(config.filter)
-    paths = [path for path in log_paths(config).values() if path and path != STANDARD_STREAM]
-    refuse_overwrite(paths, map(settings.path, (config.model, config.baseline, config.inventory)))
-    for path in [*paths, *([Path(config.inventory)] if config.inventory else [])]:
-        if path.is_dir() or not path.absolute().parent.is_dir():
-            raise InputError(
-                path, "cannot write there: it is a folder" if path.is_dir() else "cannot write there: no such folder"
-            )
-    if config.inventory:
-        state.restore(config)
-    return setup
-
-
-def compile_all(setup: Setup) -> None:
-    """Take a made-up request and reply through every kernel, so that none is compiled while capturing."""
-    from trafficd.capture.ring import BLOCK, index_block
-
-    packets = bytearray.fromhex(
-        "45000029 00000000 40060000 c0000201 c0000202 04000050 00000001 00000000 50020000 00000000 00"
-        "45000029 00000000 40060000 c0000202 c0000201 00500400 00000001 00000003 50140000 00000000 00"
-    )
-    frames, block, length = np.zeros(2, FRAME), np.zeros(BLOCK, np.uint8), len(packets) // 2
-    index_block(block, block.view(np.uint32), 0, 0, 0, frames)
-    frames[["time", "captured", "length", "link"]] = SECOND, length, length, RAW_IP
-    frames["offset"] = 0, length
-    anomaly = msgspec.structs.replace(setup.config.anomaly, enabled=True)
-    small = msgspec.structs.replace(setup.config, flows=FlowSettings(capacity=16), anomaly=anomaly)
-    pipeline = Pipeline(Setup(small, setup.model, setup.baseline), Interfaces(), Outputs(len), live=True)
-    pipeline.run([Batch(np.frombuffer(packets, np.uint8), frames), Horizon(3 * SECOND, passing=True)])
+        ignored = [key for key in NEED_RESTART if attrgetter(key)(setup.config) != attrgetter(key)(self._first_config)]
+        if ignored:
+            log.warning("changes to %s take a restart", ", ".join(ignored))

@@ -9,10 +9,12 @@ from pathlib import Path
 import platformdirs
 
 from trafficd.config import Config
-from trafficd.files import InputError, describe
+from trafficd.core.errors import InputError, describe
 from trafficd.inventory.services import Inventory
 
 log = logging.getLogger(__name__)
+
+MAX_NAME_LENGTH = 200  # of the interfaces' part of a file's name, all of which must stay under 255
 
 
 def inventory_path(config: Config) -> Path:
@@ -21,7 +23,7 @@ def inventory_path(config: Config) -> Path:
         return Path(config.inventory)
     if folder := os.environ.get("STATE_DIRECTORY"):
         return Path(folder, "services.npz")
-    names = re.sub(r"[^\w.+-]", "_", "+".join(sorted(set(config.interfaces))))[:200]
+    names = re.sub(r"[^\w.+-]", "_", "+".join(sorted(set(config.interfaces))))[:MAX_NAME_LENGTH]
     return platformdirs.user_state_path("trafficd") / f"services-{names}.npz"
 
 
@@ -37,11 +39,14 @@ def restore(config: Config) -> Inventory:
             raise
         log.warning("%s; the inventory starts afresh", describe(error))
         with suppress(OSError):
-            log.info("kept it as %s", path.replace(path.with_suffix(f".{int(path.stat().st_mtime)}.bad")))
+            aside = path.with_suffix(f".{int(path.stat().st_mtime)}.bad")
+            path.replace(aside)
+            log.info("kept it as %s", aside)
         return Inventory()
 
 
 def store(inventory: Inventory, path: Path) -> None:
+    """A failure is only logged, since capture must go on."""
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         inventory.save(path)

@@ -1,79 +1,96 @@
-"""A TCP connection's state machine."""
+"""A TCP connection's state machine, as a bystander who may miss or misorder any packet must keep it."""
 
-from trafficd.bits import LOW_32
-from trafficd.flows.sequence import distance, record
-from trafficd.jit import inline, routine
-from trafficd.records import ACK, CLIENT, FIN, RST, SERVER, SYN, Array, Row, State
+from trafficd.core.bits import LOW_32
+from trafficd.core.endpoints import CLIENT, SERVER
+from trafficd.core.flows import FlowRow, FlowState
+from trafficd.core.jit import inline, routine
+from trafficd.core.packets import ACK, FIN, RST, SYN, Packet
+from trafficd.core.rows import Array, Rows
+from trafficd.flows.entry import FlowEntry, Segment
+from trafficd.flows.segments import add_segment, distance
 
-FIRST_FLIGHT = 1 << 16  # bytes that may overtake their own SYN
+FIRST_FLIGHT = 1 << 16  # bytes that may overtake their own SYN: the largest window that a SYN can offer
 
 
 @inline
-def sender(packet: Row) -> int:
+def first_sender(packet: Packet) -> int:
     """The side that sent a flow's first packet. Without a handshake, the lower port is taken for the server's."""
-    if packet.flags & SYN:
-        return SERVER if packet.flags & ACK else CLIENT
+    if packet.tcp_flags & SYN:
+        return SERVER if packet.tcp_flags & ACK else CLIENT
     return SERVER if packet.src_port < packet.dest_port else CLIENT
 
 
 @inline
-def has_handshake(flow: Row) -> bool:
-    return bool((flow.flags[CLIENT] | flow.flags[SERVER]) & SYN)
+def has_handshake(flow: FlowRow) -> bool:
+    """Either SYN will do."""
+    return bool((flow.tcp_flags[CLIENT] | flow.tcp_flags[SERVER]) & SYN)
 
 
 @routine
-def starts_anew(flow: Row, side: int, packet: Row) -> bool:
-    """Whether this SYN opens another connection on the same ports."""
-    if flow.state == State.CLOSED and flow.count:
+def starts_anew(entry: FlowEntry, side: int, syn: Packet) -> bool:
+    """Whether this SYN opens another connection on the same ports, and is no repeated or late part of this one."""
+    flow, tcp = entry.flow, entry.tcp
+    is_closed, has_data, is_syn_ack = flow.state == FlowState.CLOSED, flow.data_packets > 0, (syn.tcp_flags & ACK) != 0
+    if is_closed and has_data:
         return True
-    if not flow.synced[side]:
-        return flow.state == State.CLOSED or not (has_handshake(flow) or packet.flags & ACK or flow.count == 0)
-    behind = -distance(packet.seq + 1, flow.origin[side])
-    if not flow.flags[side] & SYN:  # it was overtaken, if it fits
+    if not tcp.synced[side]:  # there is no number to compare it with
+        return is_closed or (has_data and not has_handshake(flow) and not is_syn_ack)
+    behind = -distance(syn.seq + 1, tcp.origin[side])
+    if not flow.tcp_flags[side] & SYN:  # it was overtaken, if it fits
         return not 0 <= behind <= FIRST_FLIGHT
-    return behind != 0 and not (packet.flags & ACK and flow.count == 0)  # a server may answer a retry afresh
+    if is_syn_ack and not has_data:  # a server may answer a retry with a new number
+        return False
+    return behind != 0
 
 
 @inline
-def follow(flow: Row, side: int, packet: Row, segments: Array) -> State:
+def follow(entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segment]) -> FlowState:
     """Take in a packet and return the state that it leads to."""
-    if packet.flags & SYN:
-        side = _synchronise(flow, side, packet, segments)
-    elif not flow.synced[side] and not packet.flags & RST:
-        flow.origin[side], flow.synced[side] = packet.seq, True
-    flow.flags[side] |= packet.flags
-    flow.acking |= packet.flags & (SYN | RST | ACK) == ACK
-    if packet.size > 0 and not packet.flags & RST:
-        record(flow, side, packet, segments)
+    flow, tcp, flags = entry.flow, entry.tcp, packet.tcp_flags
+    if flags & SYN:
+        side = _synchronise(entry, side, packet, segments)
+    elif not tcp.synced[side] and not flags & RST:
+        tcp.origin[side] = packet.seq
+        tcp.synced[side] = True
+    flow.tcp_flags[side] |= flags
+    tcp.plain_ack |= (flags & (SYN | RST | ACK)) == ACK
+    if packet.size > 0 and not flags & RST:
+        add_segment(entry, side, packet, segments)
 
-    client, server = flow.flags[CLIENT], flow.flags[SERVER]
-    if client & server & FIN or (packet.flags & RST):
-        return State.CLOSED
-    if flow.state == State.CLOSED and not packet.flags & SYN:
-        return State.CLOSED
-    return State.ESTABLISHED if client & server & ACK or flow.count > 1 else State.OPENING
+    from_both = flow.tcp_flags[CLIENT] & flow.tcp_flags[SERVER]
+    if from_both & FIN or flags & RST:
+        return FlowState.CLOSED
+    if flow.state == FlowState.CLOSED and not flags & SYN:  # a straggler
+        return FlowState.CLOSED
+    if from_both & ACK or flow.data_packets > 1:
+        return FlowState.ESTABLISHED
+    return FlowState.OPENING
 
 
 @routine
-def _synchronise(flow: Row, side: int, packet: Row, segments: Array) -> int:
-    if not has_handshake(flow) and side != sender(packet):
-        _turn_round(flow, segments)
+def _synchronise(entry: FlowEntry, side: int, syn: Packet, segments: Rows[Segment]) -> int:
+    """Take the origins from a SYN or SYN-ACK, however late it comes. Returns the side that really sent it."""
+    tcp = entry.tcp
+    if not has_handshake(entry.flow) and side != first_sender(syn):
+        _swap_sides(entry, segments)
         side = 1 - side
-    origin = packet.seq + 1 & LOW_32
-    if flow.count and flow.synced[side]:
-        _rebase(flow, side, distance(flow.origin[side], origin), segments)
-    flow.origin[side], flow.synced[side] = origin, True
-    if packet.flags & ACK and not flow.synced[1 - side]:
-        flow.origin[1 - side], flow.synced[1 - side] = packet.ack, True
+    origin = (syn.seq + 1) & LOW_32
+    if entry.flow.data_packets and tcp.synced[side]:
+        _rebase(entry, side, distance(tcp.origin[side], origin), segments)
+    tcp.origin[side] = origin
+    tcp.synced[side] = True
+    if syn.tcp_flags & ACK and not tcp.synced[1 - side]:
+        tcp.origin[1 - side] = syn.ack
+        tcp.synced[1 - side] = True
     return side
 
 
 @inline
-def _rebase(flow: Row, side: int, shift: int, segments: Array) -> None:
+def _rebase(entry: FlowEntry, side: int, shift: int, segments: Rows[Segment]) -> None:
     """The side's first byte lies `shift` bytes before the first that was seen."""
-    flow.reach[side] += shift
-    flow.acked[side] += shift
-    for segment in segments[: flow.count]:
+    entry.tcp.reach[side] += shift
+    entry.tcp.acked[side] += shift
+    for segment in segments[: entry.flow.data_packets]:
         if segment.side == side:
             segment.offset += shift
         else:
@@ -81,21 +98,22 @@ def _rebase(flow: Row, side: int, shift: int, segments: Array) -> None:
 
 
 @inline
-def _turn_round(flow: Row, segments: Array) -> None:
-    """A late handshake shows that the guess about the client was wrong."""
+def _swap_sides(entry: FlowEntry, segments: Rows[Segment]) -> None:
+    """A late handshake shows that the guess about the client was wrong. Every `Pair` in the entry is swapped."""
+    flow, tcp = entry.flow, entry.tcp
     _swap(flow.high)
     _swap(flow.low)
     _swap(flow.port)
-    _swap(flow.flags)
     _swap(flow.packets)
     _swap(flow.bytes)
-    _swap(flow.origin)
-    _swap(flow.reach)
-    _swap(flow.acked)
-    _swap(flow.synced)
-    _swap(flow.heard)
-    flow.opener = 1 - flow.opener
-    for segment in segments[: flow.count]:
+    _swap(flow.tcp_flags)
+    _swap(flow.seen)
+    _swap(tcp.origin)
+    _swap(tcp.reach)
+    _swap(tcp.acked)
+    _swap(tcp.synced)
+    entry.events.opener = 1 - entry.events.opener
+    for segment in segments[: flow.data_packets]:
         segment.side = 1 - segment.side
 
 

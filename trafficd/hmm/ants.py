@@ -1,4 +1,4 @@
-"""Training an ergodic HMM by ant-colony search, after the foraging of Pachycondyla apicalis.
+"""Training an ergodic HMM by ant-colony search: the API algorithm of Monmarché, Venturini and Slimane (2000).
 
 Each ant probes around its hunting site within a radius. On a gain the site moves there; on none the radius
 widens; and when the ant's patience runs out it takes a new site near the nest, which is the best model so far.
@@ -8,32 +8,37 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trafficd.core.rows import Array
 from trafficd.hmm.ergodic import STATES, Ergodic, Runs, estimate, log_likelihood
-from trafficd.records import Array
 
-ANTS, SORTIES, PATIENCE = 8, 60, 5
-NEAR, WIDENING = 0.4, 1.4  # in the logarithm of a probability
-STATES_PROBED = 4
-SAMPLE = 600  # runs on which a probe is scored
+# A search scores ANTS * ROUNDS probes on SCORED_RUNS runs each, which takes about as long as Baum-Welch does.
+ANTS, ROUNDS, SCORED_RUNS = 8, 60, 600
+PATIENCE = 5  # failures in a row, by when the radius has grown fourfold
+FIRST_RADIUS, WIDENING = 0.4, 1.4  # in the logarithm of a probability: at first a change of up to a half
+STATES_PROBED = 4  # at once; in a change to all of them, the losses would hide any gain
 
 
 @dataclass
 class Ant:
+    """One local search."""
+
     site: Ergodic
-    score: float
-    failures: int = 0
+    score: float  # the site's log-likelihood
+    failures: int = 0  # probes since the last gain
 
 
-def forage(nest: Ergodic, runs: Runs, floor: Array, rng: np.random.Generator) -> Ergodic:
+def ant_colony(nest: Ergodic, runs: Runs, floor: Array, rng: np.random.Generator) -> Ergodic:
+    """The best model found, starting from this one."""
     every = runs.split()
-    drawn = rng.choice(len(every), SAMPLE, p=runs.weights / runs.weights.sum())
-    sample = Runs.of([every[i] for i in drawn]) if len(every) > SAMPLE else runs
+    drawn = rng.choice(len(every), SCORED_RUNS, p=runs.weights / runs.weights.sum())
+    sample = Runs.of([every[i] for i in drawn]) if len(every) > SCORED_RUNS else runs
     best = log_likelihood(nest, sample)
     ants = [Ant(nest, best) for _ in range(ANTS)]
-    for _ in range(SORTIES):
+    for _ in range(ROUNDS):
         for ant in ants:
-            probe = _probe(ant.site, NEAR * WIDENING**ant.failures, floor, rng)
-            if (score := log_likelihood(probe, sample)) > ant.score:
+            probe = _probe(ant.site, FIRST_RADIUS * WIDENING**ant.failures, floor, rng)
+            score = log_likelihood(probe, sample)
+            if score > ant.score:
                 ant.site, ant.score, ant.failures = probe, score, 0
             else:
                 ant.failures += 1

@@ -1,55 +1,70 @@
-"""Splitting a class's sequences into the several ways in which it behaves."""
+"""Splitting a class's sequences into the several ways in which it behaves, each of which gets a profile."""
 
 import numpy as np
 
+from trafficd.core.jit import kernel
+from trafficd.core.rows import Array
 from trafficd.hmm.symbols import Alphabet, Symbols
-from trafficd.jit import kernel
-from trafficd.records import Array
 
-ROUNDS = 5
-ALIKE = 0.1  # sequences this close to a seed never become another
-WRONG_SIDE = 0.02
+ROUNDS = 5  # few, since the clusters only start off the profiles, which are fitted afterwards
+MIN_DISTANCE = 0.1  # a sequence this close to a seed, with about one symbol in ten different, never becomes another
+PAST_THE_END = 0.5  # the distance of a symbol where the seed has none: halfway between the same and unlike
+SIDE_COUNT = 0.02  # the pseudocount of each side, as in the profiles' prior
+NONE = -1
 
 
-def cluster(symbols: Symbols, weights: Array, alphabet: Alphabet, most: int, rng: np.random.Generator) -> list[Array]:
-    """The members of at most `most` clusters, by hard EM on ungapped profiles of the first stream."""
-    alphabet, symbols, _ = alphabet.narrowed(symbols._replace(codes=symbols.codes[:, :1]))
+def split_class(
+    symbols: Symbols, weights: Array, alphabet: Alphabet, max_clusters: int, rng: np.random.Generator
+) -> list[Array]:
+    """The members of each cluster, by hard EM on ungapped profiles of the first channel.
+
+    Each round estimates a profile from each cluster, and then moves every sequence to the profile that scores it best.
+    """
+    alphabet, symbols, _ = alphabet.restricted_to(symbols._replace(codes=symbols.codes[:, :1]))
     length, positions, owners = int(symbols.lengths.max()), symbols.positions, symbols.owners
-    members = np.full(len(weights), -1)
-    seeds = _seeds(symbols, weights, alphabet, most, rng)
-    members[seeds] = np.arange(len(seeds))
+    codes, sides = symbols.codes[:, 0].astype(int), symbols.sides.astype(int)
+    seeds = _choose_seeds(symbols, weights, alphabet, max_clusters, rng)
+    assigned = np.full(len(weights), NONE)
+    assigned[seeds] = np.arange(len(seeds))
     for _ in range(ROUNDS):
-        placed = members[owners] >= 0
-        counts = np.zeros((len(seeds), length, len(alphabet)))
-        sides = np.full((len(seeds), length, 2), WRONG_SIDE)
-        where = members[owners][placed], positions[placed]
-        np.add.at(counts, (*where, symbols.codes[placed, 0]), weights[owners][placed])
-        np.add.at(sides, (*where, symbols.sides[placed]), weights[owners][placed])
-        emissions = np.log(alphabet.odds(counts.reshape(-1, len(alphabet)))).reshape(counts.shape)
+        counted = assigned[owners] != NONE
+        where, how_much = (assigned[owners][counted], positions[counted]), weights[owners][counted]
+        code_counts = np.zeros((len(seeds), length, len(alphabet)))
+        side_counts = np.full((len(seeds), length, 2), SIDE_COUNT)
+        np.add.at(code_counts, (*where, codes[counted]), how_much)
+        np.add.at(side_counts, (*where, sides[counted]), how_much)
+        code_scores = np.log(alphabet.odds(code_counts.reshape(-1, len(alphabet)))).reshape(code_counts.shape)
+        side_scores = np.log(side_counts / side_counts.sum(axis=2, keepdims=True))
+
         scores = np.zeros((len(weights), len(seeds)))
-        add_ungapped(
-            scores, np.ascontiguousarray(emissions.transpose(1, 2, 0)), symbols.codes[:, 0].astype(int), symbols.bounds
-        )
-        shares = np.log(sides / sides.sum(axis=2, keepdims=True))
-        add_ungapped(scores, np.ascontiguousarray(shares.transpose(1, 2, 0)), symbols.sides.astype(int), symbols.bounds)
-        members = scores.argmax(axis=1)
-    return [np.flatnonzero(members == k) for k in np.unique(members)]
+        for table, observed in ((code_scores, codes), (side_scores, sides)):
+            add_ungapped(scores, np.ascontiguousarray(table.transpose(1, 2, 0)), observed, symbols.bounds)
+        assigned = scores.argmax(axis=1)
+    return [np.flatnonzero(assigned == number) for number in np.unique(assigned)]
 
 
-def _seeds(symbols: Symbols, weights: Array, alphabet: Alphabet, most: int, rng: np.random.Generator) -> list[int]:
-    """As in k-means++, each seed is drawn by its distance from those before, until no sequence is far."""
-    cells = np.full((len(weights), symbols.lengths.max()), -1)
-    cells[symbols.owners, symbols.positions] = alphabet.cell[symbols.codes[:, 0]]
-    likeness = np.eye(alphabet.cell.max() + 1) if alphabet.spread is None else alphabet.spread
+def _choose_seeds(
+    symbols: Symbols, weights: Array, alphabet: Alphabet, max_seeds: int, rng: np.random.Generator
+) -> list[int]:
+    """As in k-means++ (Arthur and Vassilvitskii, 2007), each is drawn by its distance from those before.
+
+    The distance of a sequence is the mean, over its symbols, of how unlike the seed's they are. Seeding stops early
+    when no sequence is far.
+    """
+    # [sequence, position]: codewords without their exact sizes.
+    coarse = np.full((len(weights), symbols.lengths.max()), NONE)
+    coarse[symbols.owners, symbols.positions] = alphabet.cluster[symbols.codes[:, 0]]
+    likeness = np.eye(alphabet.cluster.max() + 1) if alphabet.spread is None else alphabet.spread
     unlikeness = 1 - np.minimum(likeness / likeness.diagonal()[:, None], 1)
+
     seeds: list[int] = []
-    distance = np.ones(len(weights))
-    while len(seeds) < most and distance.any():
-        seeds.append(int(rng.choice(len(weights), p=weights * distance / (weights @ distance))))
-        seed = cells[seeds[-1]]
-        apart = np.where(seed < 0, 0.5, unlikeness[seed, cells])
-        apart = np.where(cells < 0, 0, apart).sum(axis=1) / symbols.lengths
-        distance = np.minimum(distance, np.where(apart < ALIKE, 0, apart))
+    nearest = np.ones(len(weights))  # each sequence's distance from its nearest seed
+    while len(seeds) < max_seeds and nearest.any():
+        seeds.append(int(rng.choice(len(weights), p=weights * nearest / (weights @ nearest))))
+        seed = coarse[seeds[-1]]
+        by_symbol = np.where(seed == NONE, PAST_THE_END, unlikeness[seed, coarse])
+        distance = np.where(coarse == NONE, 0, by_symbol).sum(axis=1) / symbols.lengths
+        nearest = np.minimum(nearest, np.where(distance < MIN_DISTANCE, 0, distance))
     return seeds
 
 

@@ -1,4 +1,4 @@
-"""A profile HMM as it is trained, and the counts from which it is estimated."""
+"""A profile HMM as it is trained, and the expected counts from which it is estimated (Durbin 3.3 and 6.5)."""
 
 import math
 from dataclasses import dataclass
@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trafficd.core.jit import inline, kernel
+from trafficd.core.rows import Array
 from trafficd.hmm.symbols import Alphabet, Symbols
 from trafficd.hmm.trellis import (
     DELETE,
@@ -13,31 +15,35 @@ from trafficd.hmm.trellis import (
     INSERT,
     NEGLIGIBLE,
     SIDE_ODDS,
+    STATES,
     M,
     Trellis,
     backward,
     forward,
-    onward,
+    is_match,
+    score_onward,
     side_before,
     state_of,
-    trace,
+    traceback,
     viterbi,
 )
-from trafficd.jit import inline, kernel
-from trafficd.records import Array
 
 
 class Counts(NamedTuple):
+    """How often some sequences use each part of a profile. The shapes are those in `Profile`."""
+
     transitions: Array
     emissions: Array
 
     @staticmethod
     def zeros(columns: int, codewords: int) -> "Counts":
-        return Counts(np.zeros((columns + 1, 4, 4)), np.zeros((columns, codewords)))
+        return Counts(np.zeros((columns + 1, STATES, STATES)), np.zeros((columns, codewords)))
 
 
 @dataclass(frozen=True)
 class Profile:
+    """In probabilities. Its length is its number of columns. A `Bank` holds the form that scores quickly."""
+
     transitions: Array  # [column, from, to], as probabilities; see `trellis`
     odds: Array  # [column - 1, codeword]: its probability in its side's match state, over its background
 
@@ -46,7 +52,7 @@ class Profile:
 
     @staticmethod
     def estimate(counts: Counts, alphabet: Alphabet, prior: Array) -> "Profile":
-        """`prior[from, to]` holds pseudocounts for the transitions."""
+        """The M-step: counts to probabilities. `prior[from, to]` holds the transitions' pseudocounts."""
         transitions = counts.transitions + prior
         transitions[-1] = 0
         transitions[transitions.sum(axis=2) == 0, INSERT] = 1  # past the last column there are only inserts
@@ -54,20 +60,22 @@ class Profile:
 
     @property
     def scores(self) -> tuple[Array, Array]:
-        """Moves and emissions in logarithms, a match's side being scored with the move into it."""
+        """Transitions and emissions in logarithms, a match's side being scored with the step into it."""
         with np.errstate(divide="ignore"):
             return np.log(self.transitions) + np.array([SIDE_ODDS, SIDE_ODDS, 0, 0]), np.log(self.odds)
 
     def expect(self, symbols: Symbols, weights: Array, summing: bool) -> tuple[float, Counts]:
-        """The weighted log-odds of the sequences, and their counts over all paths or over the best ones."""
+        """The E-step: the weighted log-odds of the sequences, and their counts over all paths or over the best ones."""
         counts = Counts.zeros(*self.odds.shape)
         trellis = Trellis.of(int(symbols.lengths.max()), len(self))
-        return _expect(*self.scores, symbols, weights, summing, trellis, trellis.cells.copy(), counts), counts
+        backward_cells = np.zeros_like(trellis.cells)
+        total = _expect(*self.scores, symbols, weights, summing, trellis, backward_cells, counts)
+        return total, counts
 
 
 @kernel
 def _expect(
-    moves: Array,
+    transitions: Array,
     emissions: Array,
     symbols: Symbols,
     weights: Array,
@@ -85,37 +93,46 @@ def _expect(
                 trellis.match[t, j] = 0.0
                 for code in codes[t]:
                     trellis.match[t, j] += emissions[j, code]
-        score = forward(trellis, moves, sides) if summing else viterbi(trellis, moves, sides)
+        score = forward(trellis, transitions, sides) if summing else viterbi(trellis, transitions, sides)
         total += weights[i] * score
         if score == IMPOSSIBLE:
             continue
         if summing:
-            backward(trellis.match, rest, moves, sides)
-            _count_all_paths(trellis, rest, moves, sides, codes, score, weights[i], counts)
+            backward(trellis.match, rest, transitions, sides)
+            _count_all_paths(trellis, rest, transitions, sides, codes, score, weights[i], counts)
         else:
-            _count_path(trellis.path[trace(trellis, moves, sides) :], codes, weights[i], counts)
+            _count_path(trellis.path[traceback(trellis, transitions, sides) :], codes, weights[i], counts)
     return total
 
 
 @inline
 def _count_path(path: Array, codes: Array, weight: float, counts: Counts) -> None:
+    """Count the steps and emissions of one path."""
     t, column, state = 0, 0, DELETE
     for step in path:
         counts.transitions[column, state, step[1]] += weight
         column, state = step[0], step[1]
-        if state < INSERT:
+        if is_match(state):
             for code in codes[t]:
                 counts.emissions[column - 1, code] += weight
-        t += state != DELETE
+        if state != DELETE:
+            t += 1
 
 
 @inline
 def _count_all_paths(
-    trellis: Trellis, rest: Array, moves: Array, sides: Array, codes: Array, score: float, weight: float, counts: Counts
+    trellis: Trellis,
+    rest: Array,
+    transitions: Array,
+    sides: Array,
+    codes: Array,
+    score: float,
+    weight: float,
+    counts: Counts,
 ) -> None:
-    """Each step's posterior is forward * move * backward / total."""
+    """Count each step and emission by its posterior: forward * transition * backward / total."""
     for t in range(len(sides)):
-        for j in range(len(moves)):
+        for j in range(len(transitions)):
             for kind in range(3):
                 so_far = trellis.cells[t, j, kind] - score
                 if not so_far + rest[t, j, kind] > -NEGLIGIBLE:
@@ -123,7 +140,7 @@ def _count_all_paths(
                 state = state_of(kind, side_before(sides, t))
                 for to in range(3):
                     target = state_of(to, sides[t])
-                    step = so_far + moves[j, state, target] + onward(trellis.match, rest, sides, t, j, to)
+                    step = so_far + transitions[j, state, target] + score_onward(trellis.match, rest, sides, t, j, to)
                     if step > -NEGLIGIBLE:
                         share = weight * math.exp(step)
                         counts.transitions[j, state, target] += share

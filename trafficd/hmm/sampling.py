@@ -6,24 +6,31 @@ emit, so it can be found again as a fixed point.
 
 import numpy as np
 
+from trafficd.core import ragged
+from trafficd.core.rows import Array
 from trafficd.hmm.bank import SCALE, Bank
-from trafficd.hmm.symbols import STREAMS, Symbols
-from trafficd.hmm.trellis import DELETE, IMPOSSIBLE, INSERT, SIDE_ODDS
-from trafficd.records import Array
+from trafficd.hmm.symbols import CHANNELS, Symbols
+from trafficd.hmm.trellis import DELETE, IMPOSSIBLE, INSERT, MATCHES, SIDE_ODDS, STATES
 
-ROUNDS, STATES_SEEN = 12, 2000
-LAST_RESORT = -1e4  # a walk can always insert, if nothing else is open to it
-ONLY_INSERT = np.where(np.arange(4) == INSERT, 0, IMPOSSIBLE)
+# The background need only be roughly right, so these two bound the time spent on it.
+BACKGROUND_ROUNDS = 12
+MAX_STATES = 2000  # that are averaged
+
+LAST_RESORT = -1e4  # nats; a walk can always insert, if nothing else is open to it
+MIN_SCORE = -300  # nats below the best; keeps odds above zero
+ONLY_INSERT = np.where(np.arange(STATES) == INSERT, 0, IMPOSSIBLE)
+UNMATCHED = -1
 
 
 def _odds(scores: Array) -> Array:
-    return np.asarray(np.exp(np.maximum(scores - scores.max(axis=-1, keepdims=True), -300)))
+    """Along the last axis, relative to the best."""
+    return np.asarray(np.exp(np.maximum(scores - scores.max(axis=-1, keepdims=True), MIN_SCORE)))
 
 
-def _background(odds: Array) -> Array:
-    """[state, outcome] to [outcome]."""
+def recover_background(odds: Array) -> Array:
+    """From odds[state, outcome], the b that solves: b = the mean over states of odds * b / sum(odds * b)."""
     background = np.ones(odds.shape[1])
-    for _ in range(ROUNDS):
+    for _ in range(BACKGROUND_ROUNDS):
         background *= (1 / (odds @ background)) @ odds / len(odds)
     return background
 
@@ -35,59 +42,73 @@ def _draw(weights: Array, rng: np.random.Generator) -> Array:
 
 
 class Sampler:
-    def __init__(self, bank: Bank, families: dict[tuple[int, int], Array], weights: Array, alternating: bool) -> None:
-        """`families` has the codewords of each stream and side, and `weights` what the scores were multiplied by:
-        each stream's, and last the rest's. `alternating` forbids two symbols in a row from one side.
-        """
-        self._bank, self._families, self._weights, self._alternating = bank, families, weights, alternating
-        profiles, columns = np.nonzero(np.arange(bank.emissions.shape[2]) < bank.lengths[:, None])
-        likelier = bank.moves[profiles, columns, :, :INSERT].max(axis=1).argmax(axis=1)
-        self._backgrounds = {}
-        for stream, side in families:
-            states = np.flatnonzero(likelier == side) if side in likelier else np.arange(len(profiles))
-            states = states[:: len(states) // STATES_SEEN + 1]
-            self._backgrounds[stream, side] = _background(
-                self._emitted(profiles[states], columns[states], stream, side)
-            )
-        stops = _odds(bank.stops[1:].T / weights[STREAMS])
-        self._lengths = stops * _background(stops)
+    """Runs a bank's profiles as the generative models that they were trained as."""
 
-    def _emitted(self, profiles: Array, columns: Array, stream: int, side: int) -> Array:
-        scores = self._bank.emissions[profiles[:, None], self._families[stream, side], columns[:, None]]
-        return _odds(scores / (SCALE * self._weights[stream]))
+    def __init__(self, bank: Bank, families: dict[tuple[int, int], Array], weights: Array, alternating: bool) -> None:
+        """`families` has the codewords of each channel and side.
+
+        `weights` has what the scores were multiplied by: each channel's, and last that of all the other scores.
+        `alternating` forbids two symbols in a row from one side.
+        """
+        self._bank = bank
+        self._families = families
+        self._channel_weights, self._weight = weights[:CHANNELS], weights[CHANNELS]
+        self._alternating = alternating
+
+        profiles, columns = np.nonzero(np.arange(bank.emissions.shape[2]) < bank.columns[:, None])
+        likelier_side = bank.transitions[profiles, columns, :, MATCHES].max(axis=1).argmax(axis=1)
+        self._backgrounds = {}
+        for channel, side in families:
+            states = np.flatnonzero(likelier_side == side) if side in likelier_side else np.arange(len(profiles))
+            states = states[:: len(states) // MAX_STATES + 1]
+            odds = self._emission_odds(profiles[states], columns[states], channel, side)
+            self._backgrounds[channel, side] = recover_background(odds)
+        length_odds = _odds(bank.length_scores[1:].T / self._weight)
+        self._length_weights = length_odds * recover_background(length_odds)  # [profile, length - 1]
+
+    def _emission_odds(self, profiles: Array, columns: Array, channel: int, side: int) -> Array:
+        """[state, codeword of the family], for the match states in these columns of these profiles."""
+        scores = self._bank.emissions[profiles[:, None], self._families[channel, side], columns[:, None]]
+        return _odds(scores / (SCALE * self._channel_weights[channel]))
 
     def draw(self, c: int, count: int, rng: np.random.Generator) -> Symbols:
-        """Sequences of class c."""
-        own = np.arange(*self._bank.first[c : c + 2])
-        shares = _odds(self._bank.priors[own] / self._weights[STREAMS])
+        """Sequences of class c: for each a profile, then a length, then a path, and then the codewords."""
+        own = np.arange(self._bank.class_bounds[c], self._bank.class_bounds[c + 1])
+        shares = _odds(self._bank.priors[own] / self._weight)
         profiles = rng.choice(own, count, p=shares / shares.sum())
-        lengths = 1 + _draw(self._lengths[profiles], rng)
-        kept = np.arange(lengths.max()) < lengths[:, None]
-        sides, columns = (table[kept] for table in self._walk(profiles, lengths, rng))
-        profiles, codes = np.repeat(profiles, lengths), np.zeros((len(sides), STREAMS), np.int32)
-        for (stream, side), family in self._families.items():
+        lengths = 1 + _draw(self._length_weights[profiles], rng)
+        sides, columns = self._walk(profiles, lengths, rng)
+
+        profiles, codes = np.repeat(profiles, lengths), np.zeros((len(sides), CHANNELS), np.int32)
+        for (channel, side), family in self._families.items():
             mine = np.flatnonzero(sides == side)
-            odds = np.where(columns[mine, None] < 0, 1, self._emitted(profiles[mine], columns[mine], stream, side))
-            codes[mine, stream] = family[_draw(odds * self._backgrounds[stream, side], rng)]
-        return Symbols(sides, codes, np.append(0, np.cumsum(lengths)))
+            if_matched = self._emission_odds(profiles[mine], columns[mine], channel, side)
+            odds = np.where(columns[mine, None] == UNMATCHED, 1, if_matched)
+            codes[mine, channel] = family[_draw(odds * self._backgrounds[channel, side], rng)]
+        return Symbols(sides, codes, ragged.bounds_of(lengths))
 
     def _walk(self, profiles: Array, lengths: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """[sequence, symbol]: its side, and the column that matched it, or -1 for an insert."""
+        """Walk all the profiles in step. Returns each symbol's side, and its column less one or `UNMATCHED`."""
         sides, matched = np.zeros((2, len(profiles), lengths.max()), int)
-        column, done = np.zeros((2, len(profiles)), int)
+        column, emitted = np.zeros((2, len(profiles)), int)
         state = np.full(len(profiles), DELETE)
-        while len(going := np.flatnonzero(done < lengths)):
-            moves = self._bank.moves[profiles[going], column[going], state[going]] / self._weights[STREAMS]
-            moves[:, :INSERT] -= SIDE_ODDS
-            moves[:, INSERT] = np.maximum(moves[:, INSERT], LAST_RESORT)
-            moves[column[going] == self._bank.lengths[profiles[going]]] = ONLY_INSERT
-            turning = self._alternating & (done[going] > 0)
-            was = sides[going, done[going] - 1]
-            moves[turning, was[turning]] = IMPOSSIBLE
-            step = state[going] = _draw(_odds(moves), rng)
-            inserted = np.where(turning, 1 - was, rng.integers(2, size=len(going)))
-            sides[going, done[going]] = np.where(step < INSERT, step, inserted)
-            matched[going, done[going]] = np.where(step < INSERT, column[going], -1)
+        while len(going := np.flatnonzero(emitted < lengths)):
+            scores = self._bank.transitions[profiles[going], column[going], state[going]] / self._weight
+            scores[:, MATCHES] -= SIDE_ODDS
+            scores[:, INSERT] = np.maximum(scores[:, INSERT], LAST_RESORT)
+            scores[column[going] == self._bank.columns[profiles[going]]] = ONLY_INSERT
+            must_turn = self._alternating & (emitted[going] > 0)
+            last_side = sides[going, emitted[going] - 1]
+            scores[must_turn, last_side[must_turn]] = IMPOSSIBLE
+
+            step = _draw(_odds(scores), rng)
+            is_match = (step != INSERT) & (step != DELETE)
+            side_if_inserted = np.where(must_turn, 1 - last_side, rng.integers(2, size=len(going)))
+            # What a delete writes here, the next step overwrites.
+            sides[going, emitted[going]] = np.where(is_match, step, side_if_inserted)
+            matched[going, emitted[going]] = np.where(is_match, column[going], UNMATCHED)
+            state[going] = step
             column[going] += step != INSERT
-            done[going] += step != DELETE
-        return sides, matched
+            emitted[going] += step != DELETE
+        kept = np.arange(lengths.max()) < lengths[:, None]
+        return sides[kept], matched[kept]

@@ -1,1 +1,1 @@
-"""Which protocol each server and port speaks, by the consensus of its connections."""
+"""Which protocol each service speaks, by the consensus of its flows. A service is a server's address and port."""

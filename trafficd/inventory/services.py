@@ -1,7 +1,6 @@
-"""The inventory: a bounded table of services, and its file."""
+"""The inventory as the rest of trafficd uses it, and its file."""
 
 from collections.abc import Iterator
-from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -9,165 +8,125 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from trafficd import archive
-from trafficd.bits import stir
-from trafficd.inventory.consensus import NONE, SERVICE, consensus, follow, vote
-from trafficd.jit import inline, kernel
-from trafficd.records import CLIENT, MOMENT, SECOND, SERVER, TCP, UNKNOWN, Array, Reason, Row, address, joined
+from trafficd.core.endpoints import Address, to_address
+from trafficd.core.flows import FlowBatch, FlowRow
+from trafficd.core.rows import take
+from trafficd.inventory import table
+from trafficd.inventory.service import NO_PROTOCOL, ServiceRow
+from trafficd.protocols import MAX_LABEL_LENGTH, TCP, UNKNOWN
+from trafficd.storage.archive import Format, require
 
-KIND, VERSION = "service inventory", 1
-CAPACITY, WAYS = 1 << 17, 8
-HALF_LIFE = 86400 * SECOND  # of a service's claim to its place
-MOST_NAMES = 30_000
-MISSING = -1
+MAX_NAMES = 30_000  # the classes of many models, and within the 16 bits that number them
 
 
 class Header(msgspec.Struct):
-    names: Annotated[list[Annotated[str, Meta(max_length=200)]], Meta(min_length=1, max_length=MOST_NAMES)]
+    """The JSON part of the file."""
+
+    names: Annotated[list[Annotated[str, Meta(max_length=MAX_LABEL_LENGTH)]], Meta(min_length=1, max_length=MAX_NAMES)]
+
+
+FORMAT = Format("service inventory", 2, Header)  # version 1 had no `proto`, and only TCP
+
+# The file has an array of `slots`, and one for each field. By field, its name in the file:
+_STORED_NAMES = {field: field for field in ServiceRow.FORMATS} | {
+    ServiceRow.first_seen: "first",
+    ServiceRow.last_seen: "last",
+    ServiceRow.evidence: "field",
+}
 
 
 class Service(NamedTuple):
-    host: IPv4Address | IPv6Address
+    """One service, for a person to read."""
+
+    host: Address
     port: int
-    label: str
+    proto: int
+    label: str  # the consensus
     flows: int
     bytes: int
     former: str | None  # the protocol before its last change
 
 
+class ServiceChange(NamedTuple):
+    """A settled service has taken up another protocol."""
+
+    flow: FlowRow  # that completed the change
+    before: str
+    after: str
+
+
 class Inventory:
-    """Protocols have numbers of its own, which outlast any model. `names` spells them."""
+    """The services that a sensor has seen. Protocols have numbers of its own, which outlast any model."""
 
     def __init__(self) -> None:
-        self.names = [UNKNOWN]
-        self._rows = np.zeros(CAPACITY, SERVICE)
+        self.names = [UNKNOWN]  # by number
+        self._services = ServiceRow.zeros(table.CAPACITY)
+        self._numbers = np.array([NO_PROTOCOL])  # by the model's class, and last for "none of them"
 
-    def use(self, classes: list[str]) -> None:
+    def set_classes(self, classes: list[str]) -> None:
+        """Take up the classes of the model that gives the verdicts."""
         self.names = list(dict.fromkeys([*self.names, *classes]))
-        self._numbers = np.array([*map(self.names.index, classes), NONE])
+        self._numbers = np.array([*map(self.names.index, classes), NO_PROTOCOL])
 
-    def learn(self, rows: Array, verdicts: Array) -> list[tuple[int, str, str]]:
-        """Count finished flows and fill in their verdicts' `service`. Returns each change: flow, before and after."""
-        formers = np.zeros(len(rows), np.int64)
-        _learn(self._rows, self._numbers, rows, verdicts, formers)
-        changed = np.flatnonzero(formers).tolist()
-        return [(i, self.names[formers[i]], self.names[self._numbers[verdicts["best"][i]]]) for i in changed]
+    def learn(self, flows: FlowBatch) -> list[ServiceChange]:
+        """Count finished flows, and fill in their verdicts' `service`. Returns the changes that they complete."""
+        formers = np.full(len(flows.rows), NO_PROTOCOL)
+        table.learn(self._services, self._numbers, flows.rows, flows.verdicts, formers)
+        return [
+            ServiceChange(flows.rows[i], self.names[formers[i]], self.names[self._numbers[flows.verdicts[i].best]])
+            for i in map(int, np.flatnonzero(formers != NO_PROTOCOL))
+        ]
 
-    def consult(self, rows: Array, verdicts: Array) -> None:
-        """Only fill in `service`."""
-        _consult(self._rows, rows, verdicts)
+    def consult(self, flows: FlowBatch) -> None:
+        """Only fill in the verdicts' `service`."""
+        table.consult(self._services, flows.rows, flows.verdicts)
 
     def __len__(self) -> int:
-        return int(np.count_nonzero(self._rows["flows"]))
+        return int(np.count_nonzero(self._services[ServiceRow.flows]))
 
     def services(self) -> Iterator[Service]:
         """The busiest first."""
-        rows = joined([self._rows], np.argsort(-self._rows["flows"], kind="stable")[: len(self)])
+        rows = take(self._services, np.argsort(-self._services[ServiceRow.flows], kind="stable")[: len(self)])
         labels = np.zeros(len(rows), np.int64)
-        _label(rows, labels)
-        columns = (rows[name].tolist() for name in ("version", "high", "low", "port", "flows", "bytes"))
-        formers = [self.names[former] if former else None for former in rows["formers"][:, 0].tolist()]
-        for label, former, version, high, low, port, flows, size in zip(
-            labels.tolist(), formers, *columns, strict=True
-        ):
-            yield Service(address(version, high, low), port, self.names[label], flows, size, former)
+        table.consensus_of_each(rows, labels)
+        for row, label in zip(rows, labels, strict=True):
+            former = row.formers[0]
+            yield Service(
+                host=to_address(row.version, row.high, row.low),
+                port=int(row.port),
+                proto=int(row.proto),
+                label=self.names[label],
+                flows=int(row.flows),
+                bytes=int(row.bytes),
+                former=None if former == NO_PROTOCOL else self.names[former],
+            )
 
     def save(self, path: Path) -> None:
-        slots = np.flatnonzero(self._rows["flows"])
-        rows = joined([self._rows], slots)
-        archive.save(path, KIND, VERSION, Header(self.names), {"slots": slots} | {name: rows[name] for name in _FIELDS})
+        """Write it atomically, in the newest format."""
+        slots = np.flatnonzero(self._services[ServiceRow.flows])
+        columns = np.asarray(take(self._services, slots))
+        arrays = {stored_name: columns[field] for field, stored_name in _STORED_NAMES.items()}
+        FORMAT.save(path, Header(self.names), {"slots": slots} | arrays)
 
     @staticmethod
     def load(path: Path) -> "Inventory":
+        """The inventory in a file of any version."""
         inventory = Inventory()
-        with archive.opened(path, KIND, VERSION, Header, {"slots": np.int64} | _FIELDS) as (header, arrays):
-            slots, inventory.names = arrays["slots"], header.names
-            archive.require(header.names[0] == UNKNOWN and len(set(header.names)) == len(header.names), "names")
-            archive.require(slots.ndim == 1 and ((slots >= 0) & (slots < CAPACITY)).all(), "slots")
-            for name in ("candidates", "usual", "challenger", "formers"):
-                archive.require(((arrays[name] >= 0) & (arrays[name] < len(header.names))).all(), name)
-            archive.require(np.isfinite(arrays["field"]).all(), "field")
-            for name in _FIELDS:
-                inventory._rows[name][slots] = arrays[name]
+        services = inventory._services
+        with path.open("rb") as file, FORMAT.open(file, path) as stored:
+            inventory.names = names = stored.header.names
+            require(names[0] == UNKNOWN and len(set(names)) == len(names), "names")
+            slots = stored.array("slots", np.int64)
+            require(slots.ndim == 1 and ((slots >= 0) & (slots < table.CAPACITY)).all(), "slots")
+            for field, stored_name in _STORED_NAMES.items():
+                column = np.asarray(services)[field]
+                if stored.version == 1 and field == ServiceRow.proto:
+                    column[slots] = TCP
+                else:
+                    column[slots] = stored.array(stored_name, column.dtype.type)
+
+            for field in (ServiceRow.candidates, ServiceRow.usual, ServiceRow.challenger, ServiceRow.formers):
+                protocols = services[field][slots]
+                require(((protocols >= 0) & (protocols < len(names))).all(), field)
+            require(np.isfinite(services[ServiceRow.evidence][slots]).all(), "field")
         return inventory
-
-
-_FIELDS = {name: SERVICE[name].base.type for name in SERVICE.names or ()}
-
-
-@inline
-def _first_way(flow: Row) -> int:
-    """Stored inventories depend on this hash."""
-    return stir(stir(stir(flow.high[SERVER], flow.low[SERVER]), flow.port[SERVER]), flow.tenant) & CAPACITY - WAYS
-
-
-@inline
-def _find(services: Array, flow: Row) -> int:
-    for slot in range(_first_way(flow), _first_way(flow) + WAYS):
-        service = services[slot]
-        same_host = service.low == flow.low[SERVER] and service.high == flow.high[SERVER]
-        if same_host and (service.port, service.version, service.tenant) == (
-            flow.port[SERVER],
-            flow.version,
-            flow.tenant,
-        ):
-            return slot
-    return MISSING
-
-
-@inline
-def _admit(services: Array, flow: Row) -> int:
-    """In place of the one among a few that has been used least, and least lately."""
-    slot, least = MISSING, np.inf
-    for way in range(_first_way(flow), _first_way(flow) + WAYS):
-        claim = services[way].flows / (1 + abs(flow.end - services[way].last) / HALF_LIFE) ** 2
-        if claim < least:
-            slot, least = way, claim
-    service = services[slot]
-    service.high, service.low, service.port = flow.high[SERVER], flow.low[SERVER], flow.port[SERVER]
-    service.version, service.tenant, service.first, service.last = flow.version, flow.tenant, flow.start, flow.end
-    service.flows = service.bytes = service.agreeing = service.straying = 0
-    service.lead = service.held_agreeing = service.held_straying = service.changed = 0
-    service.usual = service.challenger = service.formers[0] = service.formers[1] = NONE
-    for i in range(len(service.field)):
-        service.candidates[i], service.field[i] = NONE, 0
-    return slot
-
-
-@kernel
-def _learn(services: Array, numbers: Array, rows: Array, verdicts: Array, formers: Array) -> None:
-    """Flows that left their table at one moment are all counted before any is told the consensus."""
-    told = 0
-    for i in range(len(rows)):
-        flow, verdict = rows[i], verdicts[i]
-        scored = verdict.reason in (Reason.NONE.value, Reason.POOR_FIT.value, Reason.AMBIGUOUS.value)
-        if flow.proto == TCP and scored:
-            slot = _find(services, flow)
-            service = services[_admit(services, flow) if slot == MISSING else slot]
-            service.bytes += flow.bytes[CLIENT] + flow.bytes[SERVER]
-            service.first, service.last = min(service.first, flow.start), max(service.last, flow.end)
-            if not (flow.reported_before and service.flows):
-                service.flows += 1
-                vote(service, numbers[verdict.best], numbers[verdict.rival], verdict.confidence)
-                formers[i] = NONE if verdict.reason else follow(service, numbers[verdict.best])
-        if i + 1 == len(rows) or rows[i + 1].left // MOMENT != flow.left // MOMENT:
-            _tell(services, rows[told : i + 1], verdicts[told : i + 1])
-            told = i + 1
-
-
-@inline
-def _tell(services: Array, rows: Array, verdicts: Array) -> None:
-    for i in range(len(rows)):
-        slot = _find(services, rows[i]) if rows[i].proto == TCP else MISSING
-        verdicts[i].service = NONE if slot == MISSING else consensus(services[slot])
-
-
-@kernel
-def _consult(services: Array, rows: Array, verdicts: Array) -> None:
-    _tell(services, rows, verdicts)
-
-
-@kernel
-def _label(services: Array, labels: Array) -> None:
-    for i in range(len(services)):
-        labels[i] = consensus(services[i])

@@ -1,1 +1,1 @@
-"""Records for machines and summaries for people."""
+"""Stage 6: records for machines, and counts and pages for people."""

@@ -2,64 +2,70 @@
 
 from typing import Any
 
-from trafficd.anomaly.alerts import NOTICE, Alert
-from trafficd.output.eve import moment
-from trafficd.records import PROTOCOLS, TCP, UDP
-from trafficd.text import Table
+from trafficd.anomaly.alerts import Alert
+from trafficd.core.display import Table
+from trafficd.core.times import to_datetime
+from trafficd.output.eve import eve_record
+from trafficd.protocols import TRANSPORT_NAMES, WITH_PORTS
 
-MOST_KEPT = 500
+MAX_KEPT = 500  # alarms, and as many notices: what one chart can show
 
 
-def eve_fields(alert: Alert, interface: str) -> dict[str, Any]:
-    signature = alert.signature
-    fields: dict[str, Any] = {"flow_id": alert.flow_id, "in_iface": interface or None}
-    fields |= {"src_ip": str(alert.src), "dest_ip": str(alert.dest), "proto": PROTOCOLS.get(alert.proto, "IP")}
-    if alert.proto in (TCP, UDP):
-        fields |= {"src_port": alert.ports[0], "dest_port": alert.ports[1]}
+def alert_record(alert: Alert, interface: str, host: str) -> bytes:
+    """One line of EVE."""
+    fields: dict[str, Any] = {}
+    if alert.flow_id is not None:
+        fields["flow_id"] = alert.flow_id
+    if interface:
+        fields["in_iface"] = interface
+    fields |= {"src_ip": str(alert.src), "dest_ip": str(alert.dest), "proto": TRANSPORT_NAMES.get(alert.proto, "IP")}
+    if alert.proto in WITH_PORTS:
+        fields["src_port"], fields["dest_port"] = alert.ports
     fields["alert"] = {
         "action": "allowed",
         "gid": 1,
-        "signature_id": signature.id,
+        "signature_id": alert.signature.id,
         "rev": 1,
-        "signature": signature.text,
-        "category": signature.category,
-        "severity": signature.severity,
+        "signature": alert.signature.text,
+        "category": alert.signature.category,
+        "severity": alert.signature.severity,
     }
-    return {key: value for key, value in fields.items() if value is not None} | {
-        "trafficd": {"kind": alert.kind} | alert.details
-    }
+    fields["trafficd"] = {"kind": alert.kind} | alert.details
+    return eve_record(alert.time, "alert", fields, host)
 
 
 def fast_line(alert: Alert) -> bytes:
     """In local time, as Snort's is."""
     signature = alert.signature
-    src, dest = (
-        f"{host}:{port}" if alert.proto in (TCP, UDP) else host
-        for host, port in zip((alert.src, alert.dest), alert.ports, strict=True)
-    )
+    src, dest = str(alert.src), str(alert.dest)
+    if alert.proto in WITH_PORTS:
+        src, dest = f"{src}:{alert.ports[0]}", f"{dest}:{alert.ports[1]}"
     return (
-        f'{moment(alert.time).astimezone():%m/%d-%H:%M:%S.%f} [**] [1:{signature.id}:1] "{signature.text}" [**] '
+        f'{to_datetime(alert.time).astimezone():%m/%d-%H:%M:%S.%f} [**] [1:{signature.id}:1] "{signature.text}" [**] '
         f"[Classification: {signature.category}] [Priority: {signature.severity}] "
         f"{{{alert.transport}}} {src} -> {dest}\n"
     ).encode()
 
 
-def when(time: int) -> str:
-    return f"{moment(time):%Y-%m-%d %H:%M:%S}"
+def format_time(time: int) -> str:
+    """To the second, in UTC."""
+    return f"{to_datetime(time):%Y-%m-%d %H:%M:%S}"
 
 
 class FirstAlerts:
     """The first alarms and the first notices, apart so that neither crowds out the other."""
 
     def __init__(self) -> None:
-        self.alarms, self.notices = list[Alert](), list[Alert]()
+        self.alarms: list[Alert] = []
+        self.notices: list[Alert] = []
 
     def add(self, alert: Alert) -> None:
-        kept = self.notices if alert.signature.severity == NOTICE else self.alarms
-        if len(kept) < MOST_KEPT:
+        kept = self.notices if alert.signature.is_notice else self.alarms
+        if len(kept) < MAX_KEPT:
             kept.append(alert)
 
     def table(self, alarms: int, notices: int, heading: str = "Alert") -> Table:
+        """At most so many of each, in time order."""
         in_order = sorted(self.alarms[:alarms] + self.notices[:notices], key=lambda alert: alert.time)
-        rows = [(when(alert.time), alert.kind, alert.origin, alert.dest, alert.evidence) for alert in in_order]
+        rows = [(format_time(alert.time), alert.kind, alert.origin, alert.dest, alert.evidence) for alert in in_order]
         return Table(f"Time (UTC)|{heading}|Source|Destination|Evidence", rows)

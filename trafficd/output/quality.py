@@ -2,8 +2,10 @@
 
 from typing import Any
 
-LARGE_SHARE = 0.25
-SKIPPING = {
+from trafficd.output.counters import classified_flows
+
+LARGE_SHARE = 0.25  # every tap sees some ARP and some connections that began before it; this much is worth a word
+SKIP_CAUSES = {
     "truncated": "the snap length is too short; keep at least 128 bytes",
     "encrypted-link": "the Wi-Fi is encrypted; capture on the wired side, or decrypt it first",
     "not-ip": "the tap sees mostly what is not IP, or an encapsulation that trafficd does not know",
@@ -11,22 +13,24 @@ SKIPPING = {
     "lone-fragment": "the tap or its filter loses some fragments",
     "filtered": "the filter turned them away",
 }
-MISSING = {
+UNKNOWN_CAUSES = {
     "mid-stream": "the capture is short beside its connections, or the tap drops handshakes",
     "one-way": "the tap sees one direction only; check the mirror port, and for asymmetric routing",
 }
 
 
 def remarks(stats: dict[str, Any]) -> list[str]:
+    """A sentence on each thing in a `stats` record that suggests a fault."""
     packets, ours = stats["decoder"]["pkts"], stats["trafficd"]
-    skipped, unknowns, said = ours["skipped"], ours["unknown"], []
+    skipped, unknown = ours["skipped"], ours["unknown"]
+    sentences = []
     if ours["evicted"]:
-        said.append(f"The flow table was full, and {ours['evicted']:,} flows were ended early.")
+        sentences.append(f"The flow table was full, and {ours['evicted']:,} flows were ended early.")
     if sum(skipped.values()) > LARGE_SHARE * packets:
-        cause = SKIPPING.get(max(skipped, key=skipped.get), "the tap may damage or wrap packets")
-        said.append(f"{sum(skipped.values()) / packets:.0%} of packets were skipped: {cause}.")
-    talkers = stats["flow"]["tcp"] - unknowns["no-data"]
-    for reason, cause in MISSING.items():
-        if unknowns[reason] > LARGE_SHARE * talkers:
-            said.append(f"{unknowns[reason] / talkers:.0%} of connections with data were {reason}: {cause}.")
-    return said
+        cause = SKIP_CAUSES.get(max(skipped, key=skipped.get), "the tap may damage or wrap packets")
+        sentences.append(f"{sum(skipped.values()) / packets:.0%} of packets were skipped: {cause}.")
+    with_data = classified_flows(stats) - unknown["no-data"]
+    for reason, cause in UNKNOWN_CAUSES.items():
+        if unknown[reason] > LARGE_SHARE * with_data:
+            sentences.append(f"{unknown[reason] / with_data:.0%} of connections with data were {reason}: {cause}.")
+    return sentences

@@ -1,4 +1,4 @@
-"""What is fitted on flows left out of training: the streams' weights, the confidence and the cascade."""
+"""What is fitted on flows left out of training: the channels' weights, the confidence and the cascade."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -6,31 +6,40 @@ from typing import NamedTuple
 import numpy as np
 
 from trafficd.classify.classifier import Classifier
-from trafficd.classify.confidence import EVIDENCE, weigh
+from trafficd.classify.confidence import BIAS, MIN_LOGIT, PREDICTORS, find_best
 from trafficd.classify.model import Model
 from trafficd.config import ClassifierSettings
-from trafficd.hmm.bank import SCALE, Bank
+from trafficd.core.jit import kernel
+from trafficd.core.rows import Array
+from trafficd.core.sequences import Sequences
+from trafficd.core.verdicts import CONFIDENT, NO_CLASS, UnknownReason, VerdictRow
+from trafficd.hmm.bank import SCALE, SIDE_PAIRS, Bank, transition_row
 from trafficd.hmm.mixture import add_ungapped
 from trafficd.hmm.search import Cascade
-from trafficd.hmm.symbols import STREAMS, Symbols
-from trafficd.jit import kernel
-from trafficd.records import NO_CLASS, Array, Reason, Sequences
+from trafficd.hmm.symbols import CHANNELS, Symbols
 
-WEIGHTS = (0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.55, 0.75, 1.0)
-UNIT_WEIGHT = 0.5  # that of the banks on which the weights are fitted; at 1, bytes would saturate
-WORTH = 0.003  # the share of the loss that a further stream must save to be kept
+# A channel's scores are multiplied by a weight, since channels are not really independent. None is worth more than 1.
+WEIGHT_CHOICES = (0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.55, 0.75, 1.0)
+MIN_MAIN_WEIGHT = 0.2  # of the first channel and of the transitions, without which there would be no model
+FITTING_WEIGHT = 0.5  # that of the banks on which the weights are fitted; at 1, bytes would saturate
+MIN_SAVING = 0.003  # the share of the loss that a further channel must save to be kept; less may be chance
+MISLABELLED = 1e-3  # added to each posterior, so that one hopeless flow cannot decide the weights
 
-COEFFICIENTS = np.array([-3.0, 0.6, 0.6, 0.5, 0.0])  # believed until the data says otherwise
-STIFFNESS, CLASS_STIFFNESS = 2.0, 4.0
-UNSEEN_SHARE = 0.1
-LEAST_CONFIDENCE, MOST_CONFIDENCE = 0.5, 0.9
+# The confidence's coefficients until the data says otherwise. They give 0.5 to a margin and lead of 2 nats each and a
+# fair fit, and 0.99 to decisive ones.
+PRIOR_COEFFICIENTS = np.array([-3.0, 0.6, 0.6, 0.5, 0.0])
+RIDGE, CLASS_RIDGE = 2.0, 4.0  # the prior's pull, worth a few groups; more on a class's own bias, which has less data
+NEWTON_STEPS, NEWTON_DAMPING = 40, 0.5  # half steps cannot overshoot where classes are separable
+UNSEEN_SHARE = 0.1  # the weight of a flow as a stand-in for an unknown protocol, beside its own of 1
+# The threshold stays between "likelier right than wrong" and what raises a notice.
+LOWEST_THRESHOLD, HIGHEST_THRESHOLD = 0.5, CONFIDENT
 
-AGREEMENT = 0.996
+MIN_AGREEMENT = 0.996  # of a cascade with the exhaustive bank: a little above the 99.5% that the tests hold it to
 CASCADES = [  # from fastest to most thorough
-    Cascade(7.0, 10.0, 5.0, 4),
-    Cascade(8.0, 12.0, 6.0, 6),
-    Cascade(9.0, 16.0, 7.0, 8),
-    Cascade(12.0, 20.0, 8.0, 12),
+    Cascade(lead=7.0, drop=10.0, beam=5.0, max_survivors=4),
+    Cascade(lead=8.0, drop=12.0, beam=6.0, max_survivors=6),
+    Cascade(lead=9.0, drop=16.0, beam=7.0, max_survivors=8),
+    Cascade(lead=12.0, drop=20.0, beam=8.0, max_survivors=12),
 ]
 
 
@@ -44,114 +53,148 @@ class HeldOut(NamedTuple):
 
 
 def fit_weights(banks: list[Bank], held: list[HeldOut], in_use: Array) -> Array:
-    """The weight of each stream, and last that of the transitions, under which the right classes are likeliest."""
+    """The weight of each channel, and last that of the transitions, under which the right classes are likeliest.
+
+    Two rounds of coordinate descent on the cross-entropy of the ungapped scores. Each bank has its own held-out flows.
+    """
     parts = [_ungapped_parts(bank, flows.symbols) for bank, flows in zip(banks, held, strict=True)]
     rights = [bank.classes == flows.classes[:, None] for bank, flows in zip(banks, held, strict=True)]
 
     def loss(weights: Array) -> float:
         total = 0.0
-        for part, right, flows in zip(parts, rights, held, strict=True):
+        for part, is_right, flows in zip(parts, rights, held, strict=True):
             scores = np.tensordot(weights.astype(np.float32), part, 1)
-            odds = np.exp(np.maximum(scores - scores.max(axis=1, keepdims=True), -30))
-            total -= flows.weights @ np.log((odds * right).sum(axis=1) / odds.sum(axis=1) + 1e-3)
+            odds = np.exp(np.maximum(scores - scores.max(axis=1, keepdims=True), -30))  # denormal numbers are slow
+            posterior = (odds * is_right).sum(axis=1) / odds.sum(axis=1)
+            total -= flows.weights @ np.log(posterior + MISLABELLED)
         return total
 
-    weights: Array = np.append(in_use, True) * 0.2
+    is_weighed = np.append(in_use, True)
+    weights: Array = is_weighed * MIN_MAIN_WEIGHT
     for _ in range(2):
-        for stream in np.flatnonzero(np.append(in_use, True)):
-            options = WEIGHTS if 0 < stream < STREAMS else WEIGHTS[4:]
-            losses = np.array([loss(np.where(np.arange(STREAMS + 1) == stream, w, weights)) for w in options])
-            useless = options[0] == 0 and losses.min() > losses[0] - WORTH * abs(losses[0])
-            weights[stream] = 0 if useless else options[losses.argmin()]
+        for part in np.flatnonzero(is_weighed):
+            is_optional = 0 < part < CHANNELS
+            choices = [choice for choice in WEIGHT_CHOICES if is_optional or choice >= MIN_MAIN_WEIGHT]
+            is_this = np.arange(len(weights)) == part
+            losses = np.array([loss(np.where(is_this, choice, weights)) for choice in choices])
+            is_useless = is_optional and losses.min() > losses[0] - MIN_SAVING * abs(losses[0])
+            weights[part] = 0 if is_useless else choices[losses.argmin()]
     return weights
 
 
 def _ungapped_parts(bank: Bank, symbols: Symbols) -> Array:
-    """[stream or transitions, sequence, profile], at weight one."""
-    profiles, codewords, _ = bank.emissions.shape
-    sides = symbols.sides.astype(int)
-    steps = codewords + 2 * np.where(symbols.positions > 0, np.roll(sides, 1), 0) + sides
-    parts = np.zeros((STREAMS + 1, len(symbols.lengths), bank.ungapped.shape[2]), np.float32)
-    for part, codes in zip(parts, [*symbols.codes.T, steps], strict=True):
-        add_ungapped(part, bank.ungapped, codes.astype(int), symbols.bounds)
-    parts[STREAMS, :, :profiles] += SCALE * (bank.priors + bank.stops[symbols.lengths])
-    return np.asarray(parts[:, :, :profiles] / (SCALE * UNIT_WEIGHT))
+    """[channel or transitions, sequence, profile]: what each adds to the ungapped score, in nats at weight one."""
+    profiles, sides = len(bank.priors), symbols.sides.astype(int)
+    last_sides = np.where(symbols.positions > 0, np.roll(sides, 1), 0)
+    transition_rows = transition_row(bank.ungapped.shape[1] - SIDE_PAIRS, last_sides, sides)
+    parts = np.zeros((CHANNELS + 1, len(symbols.lengths), bank.ungapped.shape[2]), np.float32)
+    for part, rows in zip(parts, [*symbols.codes.T, transition_rows], strict=True):
+        add_ungapped(part, bank.ungapped, rows.astype(int), symbols.bounds)
+    parts[CHANNELS, :, :profiles] += SCALE * (bank.priors + bank.length_scores[symbols.lengths])
+    return np.asarray(parts[:, :, :profiles] / (SCALE * FITTING_WEIGHT))
+
+
+class _Scored(NamedTuple):
+    """Held-out flows, with the scores of the classes."""
+
+    scores: Array  # [flow, class]
+    lengths: Array  # in symbols
+    classes: Array
+    weights: Array
+
+    @staticmethod
+    def join(parts: list["_Scored"]) -> "_Scored":
+        return _Scored(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def take(self, chosen: Array) -> "_Scored":
+        return _Scored(*(column[chosen] for column in self))
 
 
 def fit_confidence(models: list[Model], held: list[HeldOut], rejection: float) -> tuple[Array, float]:
     """The logistic curve of each class, and the least confidence that gives a label.
 
-    Without examples of `other`, each flow also stands in for a protocol never seen, by hiding its own class's score.
+    That threshold rejects this share of the flows of `other`.
     """
     other = len(models[0].classes)
-    scored = [_score(model, flows) for model, flows in zip(models, held, strict=True)]
-    scores, lengths, classes, weights = (np.concatenate(column) for column in zip(*scored, strict=True))
-    taught = np.isfinite(scores[np.arange(len(scores)), classes])
-    hidden = np.where(np.arange(other + 1) == classes[:, None], -np.inf, scores)
-    unseen = (classes != other) & np.isfinite(hidden[:, :-1]).any(axis=1) & (other not in classes)
-    best, evidence = _evidence(
-        np.concatenate((scores[taught], hidden[unseen])), np.append(lengths[taught], lengths[unseen])
-    )
-    right = best == np.append(classes[taught], classes[unseen])
-    coefficients = _logistic(evidence, best, right, np.append(weights[taught], UNSEEN_SHARE * weights[unseen]), other)
+    scored = _Scored.join([_score(model, flows) for model, flows in zip(models, held, strict=True)])
+    own_scores = scored.scores[np.arange(len(scored.classes)), scored.classes]
+    flows = scored.take(np.isfinite(own_scores))  # else the model that scored it never saw its class
+    if other not in scored.classes:
+        flows = _Scored.join([flows, _as_unseen_protocols(scored)])
 
-    others = np.flatnonzero(classes[taught] == other)
-    if not len(others):
-        return coefficients, LEAST_CONFIDENCE
-    confidences = _sigmoid((evidence[others] * coefficients[best[others]]).sum(axis=1))
-    cut = np.quantile(confidences, rejection, weights=weights[taught][others], method="inverted_cdf")
-    return coefficients, float(np.clip(cut, LEAST_CONFIDENCE, MOST_CONFIDENCE))
+    best, predictors = _find_all_best(flows)
+    coefficients = _fit_logistic(predictors, best, best == flows.classes, flows.weights, other)
+    is_other = flows.classes == other
+    if not is_other.any():
+        return coefficients, LOWEST_THRESHOLD
+    confidences = _sigmoid((predictors[is_other] * coefficients[best[is_other]]).sum(axis=1))
+    threshold = np.quantile(confidences, rejection, weights=flows.weights[is_other], method="inverted_cdf")
+    return coefficients, float(np.clip(threshold, LOWEST_THRESHOLD, HIGHEST_THRESHOLD))
 
 
-def _score(model: Model, flows: HeldOut) -> tuple[Array, Array, Array, Array]:
+def _score(model: Model, flows: HeldOut) -> _Scored:
+    """Without those that are too short to get a label anyway."""
     scores = np.zeros((len(flows.classes), len(model.classes) + 1))
     verdicts = Classifier(model, ClassifierSettings(exhaustive=True)).classify(flows.sequences, scores)
-    kept = verdicts["reason"] != Reason.TOO_SHORT
-    return scores[kept], verdicts["symbols"][kept], flows.classes[kept], flows.weights[kept]
+    scored = _Scored(scores, verdicts[VerdictRow.symbols_read], flows.classes, flows.weights)
+    return scored.take(verdicts[VerdictRow.reason] != UnknownReason.TOO_SHORT)
 
 
-def _evidence(scores: Array, lengths: Array) -> tuple[Array, Array]:
-    best, evidence = np.zeros(len(scores), int), np.zeros((len(scores), EVIDENCE))
-    _weigh_all(scores, lengths, best, evidence)
-    return best, np.nan_to_num(evidence, nan=0.0, neginf=-50.0)
+def _as_unseen_protocols(flows: _Scored) -> _Scored:
+    """For want of examples of `other`: with its own class's score hidden, a flow is like one of no known class."""
+    is_own = np.arange(flows.scores.shape[1]) == flows.classes[:, None]
+    hidden = flows._replace(scores=np.where(is_own, -np.inf, flows.scores), weights=UNSEEN_SHARE * flows.weights)
+    has_another_class = np.isfinite(hidden.scores[:, :-1]).any(axis=1)
+    return hidden.take(np.flatnonzero(has_another_class))
+
+
+def _find_all_best(flows: _Scored) -> tuple[Array, Array]:
+    """Each flow's best class, and its predictors."""
+    best, predictors = np.zeros(len(flows.scores), int), np.zeros((len(flows.scores), PREDICTORS))
+    _fill_best(flows.scores, flows.lengths, best, predictors)
+    return best, np.nan_to_num(predictors, nan=0.0, neginf=MIN_LOGIT)
 
 
 @kernel
-def _weigh_all(scores: Array, lengths: Array, best: Array, evidence: Array) -> None:
+def _fill_best(scores: Array, lengths: Array, best: Array, predictors: Array) -> None:
     for i in range(len(scores)):
-        best[i] = weigh(scores[i], lengths[i], evidence[i])
+        best[i] = find_best(scores[i], lengths[i], predictors[i])
 
 
 def _sigmoid(logits: Array) -> Array:
+    """In a form that cannot overflow."""
     return 0.5 + 0.5 * np.tanh(logits / 2)
 
 
-def _logistic(evidence: Array, best: Array, right: Array, weights: Array, classes: int) -> Array:
-    """Ridge regression by Newton's method: shared slopes, and a bias for each class."""
-    design = np.hstack((evidence, np.eye(classes)[best]))
-    believed = np.append(COEFFICIENTS, np.zeros(classes))
-    stiffness = np.append(np.full(EVIDENCE, STIFFNESS), np.full(classes, CLASS_STIFFNESS))
-    fitted = np.zeros_like(believed)
-    for _ in range(40):
+def _fit_logistic(predictors: Array, best: Array, is_right: Array, weights: Array, classes: int) -> Array:
+    """[class, predictor]: ridge regression by Newton's method, with shared slopes and a bias for each class."""
+    design = np.hstack((predictors, np.eye(classes)[best]))
+    prior = np.append(PRIOR_COEFFICIENTS, np.zeros(classes))
+    ridge = np.append(np.full(PREDICTORS, RIDGE), np.full(classes, CLASS_RIDGE))
+    fitted = np.zeros_like(prior)
+    for _ in range(NEWTON_STEPS):
         p = _sigmoid(design @ fitted)
-        slope = design.T @ (weights * (right - p)) - stiffness * (fitted - believed)
-        fitted += 0.5 * np.linalg.solve(design.T * (weights * p * (1 - p)) @ design + np.diag(stiffness), slope)
-    coefficients = np.tile(fitted[:EVIDENCE], (classes, 1))
-    coefficients[:, 0] += fitted[EVIDENCE:]
+        gradient = design.T @ (weights * (is_right - p)) - ridge * (fitted - prior)
+        hessian = design.T * (weights * p * (1 - p)) @ design + np.diag(ridge)
+        fitted += NEWTON_DAMPING * np.linalg.solve(hessian, gradient)
+    coefficients = np.tile(fitted[:PREDICTORS], (classes, 1))
+    coefficients[:, BIAS] += fitted[PREDICTORS:]
     return coefficients
 
 
 def fit_cascade(models: list[Model], held: list[HeldOut]) -> Cascade:
-    """The fastest cascade that gives the exhaustive bank's labels. Few flows cannot vouch for a fast one."""
+    """The fastest cascade that gives the exhaustive bank's labels."""
 
-    def labels(cascade: Cascade | None) -> Array:
-        settings = ClassifierSettings(exhaustive=cascade is None)
-        verdicts = [
-            Classifier(replace(model, cascade=cascade or model.cascade), settings).classify(flows.sequences)
-            for model, flows in zip(models, held, strict=True)
-        ]
-        return np.concatenate([np.where(verdict["reason"], NO_CLASS, verdict["best"]) for verdict in verdicts])
+    def labels(cascade: Cascade) -> Array:
+        parts = []
+        for model, flows in zip(models, held, strict=True):
+            verdicts = Classifier(replace(model, cascade=cascade)).classify(flows.sequences)
+            parts.append(np.where(verdicts[VerdictRow.reason], NO_CLASS, verdicts[VerdictRow.best]))
+        return np.concatenate(parts)
 
-    truth = labels(None)
-    trusted = (c for c in CASCADES if (labels(c) == truth).sum() / (len(truth) + 1) >= AGREEMENT)
-    return next(trusted, CASCADES[-1])
+    exhaustive = labels(Cascade())
+    for cascade in CASCADES:
+        # One more flow is taken to disagree, so that a few cannot vouch for a fast cascade.
+        if (labels(cascade) == exhaustive).sum() / (len(exhaustive) + 1) >= MIN_AGREEMENT:
+            return cascade
+    return CASCADES[-1]

@@ -1,6 +1,7 @@
 """How well a model's answers match the labels."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,23 +9,35 @@ import numpy as np
 from trafficd.classify.classifier import Classifier
 from trafficd.classify.model import Model
 from trafficd.config import Config
-from trafficd.files import InputError
-from trafficd.records import OTHER, UNKNOWN, Array
-from trafficd.training.course import Progress
+from trafficd.core.errors import InputError
+from trafficd.core.rows import Array
+from trafficd.core.verdicts import CONFIDENT
+from trafficd.protocols import OTHER, UNKNOWN
 from trafficd.training.examples import Examples
+from trafficd.training.recipe import Progress
 from trafficd.training.trainer import train
 
-CONFIDENT = 0.9
-ENOUGH_GROUPS = 3
+ENOUGH_GROUPS = 3  # for a class to count in the macro recall; with fewer, one capture would sway it
 
 
 class Answers(NamedTuple):
+    """What a model said of each flow. Classes are given by name."""
+
     labels: Array
     best: Array
     confidence: Array
 
 
+def in_terms_of(model: Model, examples: Examples) -> tuple[Examples, list[str]]:
+    """The examples with the model's spelling of their labels, and the labels that it lacks, which become `other`."""
+    spelling = {name.casefold(): name for name in model.classes}
+    labels = np.array([spelling.get(label.casefold(), label) for label in examples.labels.tolist()])
+    is_foreign = ~np.isin(labels, [*model.classes, OTHER])
+    return replace(examples, labels=np.where(is_foreign, OTHER, labels)), np.unique(labels[is_foreign]).tolist()
+
+
 def answer(model: Model, examples: Examples, config: Config) -> Answers:
+    """The model's verdicts on these examples."""
     labels, best, confidence, _ = zip(*Classifier(model, config.classifier).predict(examples.sequences), strict=True)
     return Answers(np.array(labels), np.array(best), np.array(confidence))
 
@@ -33,7 +46,8 @@ def cross_validate(
     examples: Examples, folds: int, config: Config, progress: Progress = lambda _: None, extra: Examples | None = None
 ) -> Answers:
     """Each flow answered by a model that never saw its group. `extra` joins every training set."""
-    if (groups := len(np.unique(examples.groups))) < folds:
+    groups = len(np.unique(examples.groups))
+    if groups < folds:
         raise InputError("--folds", f"{folds} folds need {folds} captures or groups, and there are {groups}")
     fold = examples.folds(folds, np.random.default_rng(config.training.seed))
     parts = []
@@ -41,35 +55,35 @@ def cross_validate(
         seen = examples.take(fold != k)
         model = train(seen + extra if extra else seen, config.training, lambda done: progress(done / folds))
         parts.append(answer(model, examples.take(fold == k), config))
-    order = np.argsort(np.argsort(fold, kind="stable"))
+    order = np.argsort(np.argsort(fold, kind="stable"))  # from fold by fold back to that of the examples
     return Answers(*(np.concatenate(column)[order] for column in zip(*parts, strict=True)))
 
 
 def score(examples: Examples, answers: Answers) -> dict[str, Any]:
-    """`unknown` is the right answer for `other`, and a wrong one for every class."""
+    """What `evaluate --json` prints. `unknown` is the right answer for `other`, and a wrong one for every class."""
     truth, weights = examples.labels, examples.weights
     given = np.where(answers.labels == UNKNOWN, OTHER, answers.labels)
-    right, real = given == truth, truth != OTHER
-    classes = {}
+    right, is_real = given == truth, truth != OTHER
+    classes: dict[str, dict[str, Any]] = {}
     for name in np.unique(truth).tolist():
         mine = truth == name
-        classes[name] = {"flows": int(mine.sum()), "groups": round(weights[mine].sum())} | _precision_recall(
-            mine, given == name
-        )
-        classes[name]["group_recall"] = float(np.average(right[mine], weights=weights[mine]))
-    named = {name: scores for name, scores in classes.items() if name != OTHER}
+        classes[name] = {
+            "flows": int(mine.sum()),
+            "groups": round(weights[mine].sum()),
+            **_precision_recall(mine, given == name),
+            "group_recall": float(np.average(right[mine], weights=weights[mine])),
+        }
+    real = {name: scores for name, scores in classes.items() if name != OTHER}
+    f1_of_best = [_precision_recall(truth[is_real] == name, answers.best[is_real] == name)["f1"] for name in real]
+    recalls = [scores["group_recall"] for scores in real.values() if scores["groups"] >= ENOUGH_GROUPS]
     confident = (answers.labels != UNKNOWN) & (answers.confidence >= CONFIDENT)
     confusions = Counter(zip(truth[~right].tolist(), answers.labels[~right].tolist(), strict=True))
     return {
         "flows": len(truth),
         "accuracy": _mean(right),
-        "macro_f1": _mean([scores["f1"] for scores in named.values()]),
-        "macro_f1_best": _mean(
-            [_precision_recall(truth[real] == name, answers.best[real] == name)["f1"] for name in named]
-        ),
-        "macro_recall": _mean(
-            [scores["group_recall"] for scores in named.values() if scores["groups"] >= ENOUGH_GROUPS]
-        ),
+        "macro_f1": _mean([scores["f1"] for scores in real.values()]),
+        "macro_f1_best": _mean(f1_of_best),
+        "macro_recall": _mean(recalls),
         "rejection": classes.get(OTHER, {}).get("group_recall"),
         "confident_share": _mean(confident),
         "confident_precision": _mean(right[confident]),
@@ -78,9 +92,10 @@ def score(examples: Examples, answers: Answers) -> dict[str, Any]:
     }
 
 
-def _precision_recall(true: Array, said: Array) -> dict[str, float]:
-    both, trues, saids = int((true & said).sum()), int(true.sum()), int(said.sum())
-    return {"precision": both / max(saids, 1), "recall": both / trues, "f1": 2 * both / (trues + saids)}
+def _precision_recall(is_true: Array, was_said: Array) -> dict[str, float]:
+    """Of one class, which some flow must have."""
+    both, true, said = int((is_true & was_said).sum()), int(is_true.sum()), int(was_said.sum())
+    return {"precision": both / max(said, 1), "recall": both / true, "f1": 2 * both / (true + said)}
 
 
 def _mean(values: Array | list[float]) -> float | None:

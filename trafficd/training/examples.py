@@ -1,4 +1,7 @@
-"""Labelled flows, and how they are weighed and split."""
+"""Labelled flows, and how they are weighed and split.
+
+A *group* is flows that are not independent of each other, such as those of one capture.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,60 +9,80 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trafficd.records import Array, Sequences
+from trafficd.core.rows import Array, Rows
+from trafficd.core.sequences import DataPacket, Sequences
+from trafficd.protocols import TCP
 
 
 class Example(NamedTuple):
+    """One flow, as in a line of a flow file."""
+
     label: str  # empty if there is none
     group: str
-    steps: Array
+    packets: Rows[DataPacket]
+    proto: int = TCP
+
+
+def sequences_of(examples: list[Example]) -> Sequences:
+    return Sequences.of([example.packets for example in examples], [example.proto for example in examples])
 
 
 @dataclass(frozen=True)
 class Examples:
-    labels: Array
+    """Many labelled flows, as arrays."""
+
+    labels: Array  # strings
     groups: Array  # numbers
     sequences: Sequences
 
     @staticmethod
     def of(examples: Iterable[Example]) -> "Examples":
+        """Labels that differ only in letter case take the spelling of the first."""
         listed = list(examples)
         numbers: dict[str, int] = {}
         groups = np.array([numbers.setdefault(example.group, len(numbers)) for example in listed], int)
-        spellings: dict[str, str] = {}  # letter case alone never tells classes apart
+        spellings: dict[str, str] = {}
         labels = np.array([spellings.setdefault(example.label.casefold(), example.label) for example in listed], str)
-        return Examples(labels, groups, Sequences.of([example.steps for example in listed]))
+        return Examples(labels, groups, sequences_of(listed))
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __add__(self, other: "Examples") -> "Examples":
+        """The flows of both, which share no group."""
         groups = np.append(self.groups, other.groups + self.groups.max() + 1)
         sequences = Sequences.join((self.sequences, other.sequences))
         return Examples(np.append(self.labels, other.labels), groups, sequences)
 
     def take(self, chosen: Array) -> "Examples":
+        """The flows that these indices or this mask choose."""
         return Examples(self.labels[chosen], self.groups[chosen], self.sequences.take(chosen))
 
     @property
     def weights(self) -> Array:
         """Within a class, each group's flows weigh one together."""
         _, classes = np.unique(self.labels, return_inverse=True)
-        _, cell, sizes = np.unique(
-            classes * (self.groups.max() + 1) + self.groups, return_inverse=True, return_counts=True
-        )
-        return 1 / sizes[cell]
+        class_and_group = classes * (self.groups.max() + 1) + self.groups
+        _, which, sizes = np.unique(class_and_group, return_inverse=True, return_counts=True)
+        return 1 / sizes[which]
 
     def folds(self, count: int, rng: np.random.Generator) -> Array:
-        """A fold for each flow. A group stays whole, and goes where its rarest class has fewest groups so far."""
+        """A fold for each flow, such that groups stay whole and classes are spread evenly.
+
+        It is iterative stratification (Sechidis et al., 2011). The groups with the rarest classes are placed first.
+        Each goes where its rarest class has fewest groups so far, and on a tie to the emptiest fold.
+        """
         names, classes = np.unique(self.labels, return_inverse=True)
-        groups, group = np.unique(self.groups, return_inverse=True)
-        pairs = np.unique(np.column_stack((group, classes)), axis=0)
-        held = np.split(pairs[:, 1], np.flatnonzero(np.diff(pairs[:, 0])) + 1)
-        spread = np.bincount(pairs[:, 1])
-        filled, fold = np.zeros((len(names), count)), np.zeros(len(groups), int)
-        for g in sorted(rng.permutation(len(groups)), key=lambda g: spread[held[g]].min()):
-            rarest = held[g][spread[held[g]].argmin()]
-            fold[g] = np.lexsort((filled.sum(axis=0), filled[rarest]))[0]
-            filled[held[g], fold[g]] += 1
-        return fold[group]
+        groups, group_of_flow = np.unique(self.groups, return_inverse=True)
+        pair_groups, pair_classes = np.unique(np.column_stack((group_of_flow, classes)), axis=0).T
+        classes_in = np.split(pair_classes, np.flatnonzero(np.diff(pair_groups)) + 1)  # by group
+        groups_with = np.bincount(pair_classes)  # by class
+
+        placed = np.zeros((len(names), count))  # [class, fold]: groups
+        fold_of_group = np.zeros(len(groups), int)
+        for group in sorted(rng.permutation(len(groups)), key=lambda group: groups_with[classes_in[group]].min()):
+            its_classes = classes_in[group]
+            rarest = its_classes[groups_with[its_classes].argmin()]
+            fold_of_group[group] = np.lexsort((placed.sum(axis=0), placed[rarest]))[0]
+            placed[its_classes, fold_of_group[group]] += 1
+        return fold_of_group[group_of_flow]

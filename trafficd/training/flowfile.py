@@ -1,4 +1,4 @@
-"""Flow files: JSON Lines of label, group, sizes and gaps, plain or gzipped."""
+"""Flow files: JSON Lines of label, group, sizes and gaps, plain or gzipped. `docs/commands.md` has the format."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -8,65 +8,80 @@ from typing import Annotated, BinaryIO
 
 import msgspec
 from isal import igzip
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 
-from trafficd.classify.model import MAX_NAME
 from trafficd.config import MAX_PACKET_CAP
-from trafficd.files import InputError
-from trafficd.records import Sequences, steps_of
-from trafficd.text import lines
-from trafficd.training.examples import Example
+from trafficd.core.errors import InputError
+from trafficd.core.sequences import DataPacket, make_sequence
+from trafficd.protocols import MAX_LABEL_LENGTH, TCP, TRANSPORT_NAMES, parse_transport
+from trafficd.storage.text import read_lines
+from trafficd.training.examples import Example, sequences_of
 from trafficd.training.labels import canonical
 
 VERSION = 1
-BATCH = 4096
+LINES_AT_ONCE = 4096  # enough that numpy's cost for each call is small
+GZIP_LEVEL = 2  # of ISA-L's 0 to 3: its default
 
 
 class Line(msgspec.Struct, kw_only=True):
-    label: Annotated[str, Meta(max_length=MAX_NAME)] | None = None
+    """One flow."""
+
+    label: Annotated[str, Meta(max_length=MAX_LABEL_LENGTH)] | None = None
     group: str | int | None = None
+    transport: str | UnsetType = UNSET  # left out for TCP
     sizes: list[int]
     gaps: list[float] | None = None
     version: int = VERSION
 
 
 def is_flow_file(path: Path) -> bool:
+    """By its name."""
     return path.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson", ".json"))
 
 
 def read(path: Path) -> Iterator[Example]:
+    """A flow without a group is a group of its own."""
     decoder = msgspec.json.Decoder(Line, strict=False)
-    for number, text in enumerate(lines(path), 1):
+    for number, text in enumerate(read_lines(path), 1):
         if not text.strip():
             continue
         try:
             line = decoder.decode(text)
             if line.version != VERSION:
                 raise ValueError(f"format {line.version} needs another release; this reads {VERSION}")
-            steps = steps_of(line.sizes, line.gaps)[:MAX_PACKET_CAP]
+            proto = TCP if line.transport is UNSET else parse_transport(line.transport)
+            if proto is None:
+                raise ValueError(f"its transport is none of {', '.join(TRANSPORT_NAMES.values())}")
+            packets = make_sequence(line.sizes, line.gaps)[:MAX_PACKET_CAP]
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise InputError(path, f"line {number} is not a flow: {error}") from error
-        yield Example(canonical(line.label or ""), f"{path}:{number}" if line.group is None else str(line.group), steps)
+        group = f"{path}:{number}" if line.group is None else str(line.group)
+        yield Example(canonical(line.label or ""), group, packets, proto)
 
 
-def in_batches(examples: Iterable[Example]) -> Iterator[list[Example]]:
-    rest = iter(examples)
-    while batch := list(itertools.islice(rest, BATCH)):
-        yield batch
-
-
-def encode(examples: list[Example]) -> bytes:
-    steps, bounds = Sequences.of([example.steps for example in examples])
-    sizes, gaps = steps["size"].tolist(), steps["gap"].astype(float).round(6).tolist()
-    return msgspec.json.Encoder().encode_lines(
-        Line(label=example.label or None, group=example.group, sizes=sizes[start:stop], gaps=gaps[start:stop])
-        for example, (start, stop) in zip(examples, itertools.pairwise(bounds.tolist()), strict=True)
-    )
+def encode(examples: Iterable[Example]) -> Iterator[bytes]:
+    """Their lines, many at a time."""
+    rest, encoder = iter(examples), msgspec.json.Encoder()
+    while batch := list(itertools.islice(rest, LINES_AT_ONCE)):
+        packets, bounds, _ = sequences_of(batch)
+        sizes, gaps = packets[DataPacket.size].tolist(), packets[DataPacket.gap].astype(float).round(6).tolist()
+        yield encoder.encode_lines(
+            Line(
+                label=example.label or None,
+                group=example.group,
+                transport=UNSET if example.proto == TCP else TRANSPORT_NAMES[example.proto],
+                sizes=sizes[start:stop],
+                gaps=gaps[start:stop],
+            )
+            for example, (start, stop) in zip(batch, itertools.pairwise(bounds.tolist()), strict=True)
+        )
 
 
 def write(file: BinaryIO, path: Path, encoded: Iterable[bytes]) -> int:
-    """The path's name decides on gzip. Returns how many flows were written."""
-    packed = igzip.IGzipFile("", "wb", 2, file, mtime=0) if path.suffix.lower() == ".gz" else None  # type: ignore[no-untyped-call]
+    """Write what `encode` gave. The path's name decides on gzip. Returns how many flows were written."""
+    packed = None
+    if path.suffix.lower() == ".gz":
+        packed = igzip.IGzipFile("", "wb", GZIP_LEVEL, file, mtime=0)  # type: ignore[no-untyped-call]
     count = 0
     with packed or nullcontext(file) as out:
         for text in encoded:

@@ -1,183 +1,113 @@
-"""Users' labels for connections: a CSV file, a Zeek conn.log or Suricata's EVE."""
+"""Users' labels for connections, and finding the one that is meant for a connection in a capture."""
 
 import functools
 import itertools
-import re
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import msgspec
+from trafficd.core.errors import InputError
+from trafficd.core.verdicts import CLASSIFIED_NAMES, has_verdict
+from trafficd.logs.connections import LoggedConnection, read_connections
+from trafficd.logs.values import parse_address, parse_port, parse_time
+from trafficd.protocols import APPLICATIONS, MAX_LABEL_LENGTH, OTHER, TCP, UNKNOWN, parse_transport
 
-from trafficd.anomaly.notices import WELL_KNOWN
-from trafficd.classify.model import MAX_NAME
-from trafficd.files import InputError
-from trafficd.records import OTHER, UNKNOWN
-from trafficd.text import HEADER_WITHIN, lines, parse_address, parse_time, table
+START_WITHIN = 60.0  # seconds between a row's start and its connection's: room for retried SYNs and rounded times
+NO_LABEL = {"", "-", "(empty)", "failed", UNKNOWN}  # how Zeek, Suricata and we say so
 
-Key = tuple[int, int, int, int]  # client address and port, server address and port
-
-COLUMNS = ("src_ip", "src_port", "dest_ip", "dest_port", "label")
-ZEEK = {
-    "id.orig_h": "src_ip",
-    "id.orig_p": "src_port",
-    "id.resp_h": "dest_ip",
-    "id.resp_p": "dest_port",
-    "service": "label",
-    "ts": "start",
-}
-START_WITHIN = 60.0  # seconds between a row's start and its connection's
-
-# Zeek's, Suricata's and Wireshark's names for our classes.
-ALIASES = {
-    "ssl": "tls",
-    "dce_rpc": "dcerpc",
-    "dnp3_tcp": "dnp3",
-    "krb": "krb5",
-    "krb_tcp": "krb5",
-    "kerberos": "krb5",
-    "ldap_tcp": "ldap",
-    "postgresql": "pgsql",
-    "smb2": "smb",
-    "pop": "pop3",
-    "resp": "redis",
-    "vnc": "rfb",
-    "mbtcp": "modbus",
-}
-OUR_NAMES = {*WELL_KNOWN, "ftp-data", OTHER}
-NO_LABEL = {"", "-", "(empty)", "failed", UNKNOWN}
-CARRIED = ("gssapi", "ntlm", "krb", "ssl", "dce_rpc")  # Zeek lists these beside the protocol that carries them
+# How well a row's `capture` fits, beside the number of last parts of the path that agree.
+FITS_ANY, FITS_EXACTLY = 0.5, math.inf
 
 
-class Entry(NamedTuple):
+class ConnectionKey(NamedTuple):
+    """The 5-tuple, with addresses as integers."""
+
+    client: int
+    client_port: int
+    server: int
+    server_port: int
+    proto: int
+
+    @property
+    def reversed(self) -> "ConnectionKey":
+        return ConnectionKey(self.server, self.server_port, self.client, self.client_port, self.proto)
+
+
+class _Claim(NamedTuple):
+    """What one row says of a 5-tuple."""
+
     label: str
-    start: float | None
-    capture: tuple[str, ...]  # the parts of its path, if named
+    start: float | None  # Unix seconds
+    capture: tuple[str, ...]  # the parts of its path, if it is named
 
 
 def canonical(label: str) -> str:
-    """Our own names are in lower case however they were typed. The user's keep their spelling."""
+    """Our own names are in lower case however they were typed. The user's keep their spelling. No label is empty."""
     label = label.strip()
-    return "" if label.lower() in NO_LABEL else label.lower() if label.lower() in OUR_NAMES else label
-
-
-def translated(services: str) -> str:
-    """Another tool's name for a connection's protocol, as ours."""
-    names = [name for name in canonical(services).lower().split(",") if name and not name.startswith("-")]
-    outermost = max(names, key=lambda name: CARRIED.index(name) if name in CARRIED else len(CARRIED), default="")
-    return ALIASES.get(outermost, outermost)
+    lowered = label.lower()
+    if lowered in NO_LABEL:
+        return ""
+    return lowered if lowered in APPLICATIONS or lowered == OTHER else label
 
 
 class Labels:
+    """A labels file, in memory."""
+
     def __init__(self, path: Path) -> None:
-        self.path, self.matched = path, 0
-        self._entries: dict[Key, list[Entry]] = defaultdict(list)
-        for number, fields in _rows(path):
+        self.path = path
+        self._folder = path.absolute().parent  # a cluster's workers have another working folder
+        self.matched = 0  # connections that `find` has labelled
+        self._claims: dict[ConnectionKey, list[_Claim]] = defaultdict(list)
+        for number, row in read_connections(path):
             try:
-                self._add(fields)
+                self._add(row)
             except ValueError as error:
                 raise InputError(path, f"line {number}: {error}") from error
-        if not self._entries:
-            raise InputError(path, "it labels no TCP connection")
+        if not self._claims:
+            raise InputError(path, f"it labels no {CLASSIFIED_NAMES} connection")
 
-    def _add(self, fields: dict[str, str]) -> None:
-        label = canonical(fields.get("label", ""))
-        if len(label) > MAX_NAME:
-            raise ValueError(f"the label is longer than {MAX_NAME} characters")
-        if label and fields.get("proto", "").strip().lower() in ("tcp", "6", ""):
-            src_ip, src_port, dest_ip, dest_port = (fields.get(name, "").strip() for name in COLUMNS[:4])
-            key = int(parse_address(src_ip)), _port(src_port), int(parse_address(dest_ip)), _port(dest_port)
-            capture = _parts(fields.get("capture", ""))
-            self._entries[key].append(Entry(label, parse_time(fields.get("start", "").strip()), capture))
+    def _add(self, row: LoggedConnection) -> None:
+        """A row that names no transport is of TCP."""
+        label = canonical(row.label)
+        if len(label) > MAX_LABEL_LENGTH:
+            raise ValueError(f"the label is longer than {MAX_LABEL_LENGTH} characters")
+        proto = parse_transport(row.proto) if row.proto else TCP
+        if label and proto is not None and has_verdict(proto):
+            client = int(parse_address(row.src_ip)), parse_port(row.src_port)
+            server = int(parse_address(row.dest_ip)), parse_port(row.dest_port)
+            claim = _Claim(label, parse_time(row.start), _path_parts(row.capture))
+            self._claims[ConnectionKey(*client, *server, proto)].append(claim)
 
-    def find(self, capture: Path, key: Key, start: float) -> str:
-        """The label of a connection, or nothing. Of several rows on the same ports, the nearest in time decides."""
-        rows = self._entries.get(key) or self._entries.get(key[2:] + key[:2], [])
-        rows = [row for row in rows if row.start is None or abs(row.start - start) <= START_WITHIN]
-        if len(rows) == 1 and not rows[0].capture:  # the usual case, which needs none of what follows
+    def find(self, capture: Path, key: ConnectionKey, start: float) -> str:
+        """The label of a connection, or nothing. Of several rows, the best by capture and then by time decides."""
+        claims = self._claims.get(key) or self._claims.get(key.reversed, [])
+        claims = [claim for claim in claims if claim.start is None or abs(claim.start - start) <= START_WITHIN]
+        if len(claims) == 1 and not claims[0].capture:  # the usual case, which needs none of what follows
             self.matched += 1
-            return rows[0].label
-        if any(row.capture for row in rows):
-            fits = [self._likeness(row.capture, capture) for row in rows]
-            rows = [row for row, fit in zip(rows, fits, strict=True) if fit == max(fits) > 0]
-        distances = [START_WITHIN if row.start is None else abs(row.start - start) for row in rows]
-        labels = {row.label for row, distance in zip(rows, distances, strict=True) if distance == min(distances)}
+            return claims[0].label
+        if any(claim.capture for claim in claims):
+            fits = [self._fit(claim.capture, capture) for claim in claims]
+            claims = [claim for claim, fit in zip(claims, fits, strict=True) if fit > 0 and fit == max(fits)]
+        distances = [START_WITHIN if claim.start is None else abs(claim.start - start) for claim in claims]
+        labels = {claim.label for claim, distance in zip(claims, distances, strict=True) if distance == min(distances)}
         if len(labels) > 1:
-            both = " and ".join(sorted(labels))
-            raise InputError(
-                self.path, f"the connection from port {key[1]} to {key[3]} is {both}; add `start` or `capture`"
-            )
+            which = f"the connection from port {key.client_port} to {key.server_port}"
+            raise InputError(self.path, f"{which} is {' and '.join(sorted(labels))}; add `start` or `capture`")
         self.matched += len(labels)
         return labels.pop() if labels else ""
 
-    def _likeness(self, named: tuple[str, ...], capture: Path) -> float:
+    def _fit(self, named: tuple[str, ...], capture: Path) -> float:
         """A row's path starts from the labels file. Failing that, the captures have moved, and its end counts."""
         if not named:
-            return 0.5
-        if (there := self.path.parent.joinpath(*named)).exists() and there.samefile(capture):
-            return float("inf")
+            return FITS_ANY
+        there = self._folder.joinpath(*named)
+        if there.exists() and there.samefile(capture):
+            return FITS_EXACTLY
         pairs = zip(reversed(named), reversed(capture.absolute().parts), strict=False)
         return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
-@functools.lru_cache(maxsize=1 << 16)
-def _port(text: str) -> int:
-    # A spreadsheet may write 51000 as 51000.0 or 51,000; no port has a fraction, so neither is ambiguous.
-    whole = re.fullmatch(r"(\d{1,2})[.,'\s](\d{3})(?:[.,]0{1,2})?|(\d{1,5})(?:[.,]0+)?", text)
-    if not whole or (port := int("".join(whole.groups("")))) > 65535:
-        raise ValueError(f"{text[:60]!r} is not a port")
-    return port
-
-
-@functools.lru_cache(maxsize=1 << 10)
-def _parts(capture: str) -> tuple[str, ...]:
-    return PurePosixPath(capture.strip().replace("\\", "/")).parts
-
-
-def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row under our column names, with its line number."""
-    rest = lines(path)
-    head = list(itertools.islice(rest, HEADER_WITHIN))
-    text = itertools.chain(head, rest)
-    if any(line.startswith("#fields") for line in head):
-        return _zeek_rows(text)
-    if "".join(head).lstrip().startswith("{"):
-        return _json_rows(path, text)
-    return table(path, text, COLUMNS, "a Zeek conn.log, Suricata EVE, or CSV")
-
-
-def _from_zeek(record: dict[str, Any]) -> dict[str, str]:
-    fields = {
-        ZEEK.get(name, name): str(value) for name, value in record.items() if value is not None and name != "label"
-    }
-    return fields | {"label": translated(fields.get("label", ""))}
-
-
-def _zeek_rows(text: Iterable[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    names: list[str] = []
-    for number, line in enumerate(text, 1):
-        if line.startswith("#fields"):
-            names = line.split()[1:]
-        elif not line.startswith("#"):
-            yield (
-                number,
-                _from_zeek(dict(zip(names, line.rstrip("\r\n").split("\t" if "\t" in line else None), strict=False))),
-            )
-
-
-def _json_rows(path: Path, text: Iterable[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    for number, line in enumerate(text, 1):
-        try:
-            record = msgspec.json.decode(line.strip() or "{}", type=dict[str, Any])
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise InputError(path, f"line {number} is not one JSON object: {error}") from error
-        if "id.orig_h" in record:
-            yield number, _from_zeek(record)
-        elif str(record.get("event_type")).strip().lower() == "flow" and isinstance(
-            flow := record.get("flow", {}), dict
-        ):
-            # After STARTTLS, Suricata's `app_proto` is tls, and the protocol's own name is in `app_proto_orig`.
-            label = translated(str(record.get("app_proto_orig") or record.get("app_proto") or ""))
-            fields = {name: str(record.get(name, "")) for name in (*COLUMNS, "proto")}
-            yield number, fields | {"label": label, "start": str(flow.get("start", ""))}
+@functools.lru_cache(maxsize=1 << 10)  # rows come capture by capture
+def _path_parts(capture: str) -> tuple[str, ...]:
+    return PurePosixPath(capture.replace("\\", "/")).parts

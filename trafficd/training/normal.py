@@ -1,199 +1,151 @@
-"""Learning a baseline: the runs of symbols that normal traffic makes, and the HMMs that fit them."""
+"""Gathering a sample of normal traffic: the runs of symbols that its streams make."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
-from importlib.metadata import version
-from pathlib import Path
-from typing import NamedTuple
+from typing import cast
 
-import msgspec
 import numpy as np
 
 from trafficd.anomaly.alerts import Alert
-from trafficd.anomaly.alphabet import FLOOR, PROTOCOLS, SYMBOLS, Symbol, Variety, number_of, pace_of
+from trafficd.anomaly.alphabet import SYMBOLS, Novelty, Role, Symbol, rate_bucket
 from trafficd.anomaly.baseline import Baseline
-from trafficd.anomaly.detector import TRACE, Detector
+from trafficd.anomaly.detector import Detector, Trace
 from trafficd.anomaly.incidents import Incidents
-from trafficd.anomaly.streams import SKIPPED, WINDOW
-from trafficd.assembler import Assembler
-from trafficd.config import AnomalySettings, Config
-from trafficd.files import InputError
-from trafficd.hmm import ants, ergodic
-from trafficd.hmm.ergodic import Ergodic, Runs
-from trafficd.records import Array, Source, address, joined
-from trafficd.text import lines
+from trafficd.anomaly.streams import WINDOW
+from trafficd.anomaly.symbols import NO_SYMBOL
+from trafficd.config import Config
+from trafficd.core import ragged
+from trafficd.core.events import RECEIVER, SENDER, Event
+from trafficd.core.frames import Source
+from trafficd.core.rows import Array, Rows, concatenate, take
+from trafficd.engine.assembler import FlowAssembler
+from trafficd.hmm.ergodic import Runs
+from trafficd.protocols import FAMILIES, FAMILY_OF
+from trafficd.training.accepted import AcceptedAlarm
 
-RUN = 2 * WINDOW
-MOST_OF_A_KIND = 40  # runs kept for each set of symbols that they use
-MOST_RUNS = 20_000
-BACKLOG = 1 << 21  # symbols held before they are cut into runs
-HIGHEST_THRESHOLD, LOWEST_THRESHOLD = -160.0, -280.0
-HEADROOM = 2.0  # windows that were learnt score far better than new ones that are just as normal
-ACCEPTED_WEIGHT = 20.0
-SLOWER = np.array([number_of(*Symbol.numbered(number).slower) for number in range(SYMBOLS)])
-NUMBERS = {str(Symbol.numbered(number)): number for number in range(SYMBOLS)}
+RUN_LENGTH = 2 * WINDOW  # symbols, so that most windows lie whole within a run
+MAX_OF_A_KIND = 40  # runs of one kind, and the weight of one run: enough to learn its order, too few to drown others
+MAX_KINDS = 20_000  # for each family; it bounds the file and the time of training
+MAX_REPEATS = 3  # of one run that are counted at once; more would only cost time
+MAX_TRACES = 1 << 21  # held before they are cut into runs: 32 MB
+ACCEPTED_WEIGHT = 20.0  # so that one accepted window holds its own against a common kind of run
+RATE_HEADROOM = 1.5  # an accepted alarm is learnt up to so many times its rate, since it came while that was rising
 
-
-class Accepted(NamedTuple):
-    """An alarm that the analyst found harmless."""
-
-    model: int
-    stream: str
-    window: list[int]
-    rate: float
+_SLOWER = np.array([Symbol.numbered(number).slower.number for number in range(SYMBOLS)])
 
 
-class Sample:
-    """Runs of symbols. Common kinds of run are thinned, so that size is bounded and the rare are not drowned."""
+class NormalSample:
+    """Weighted runs of symbols. A run's *kind* is the set of symbols that it uses.
+
+    Common kinds are thinned, so that the size is bounded and the rare are not drowned.
+    """
 
     def __init__(self) -> None:
-        self._kinds: list[dict[bytes, Counter[bytes]]] = [{} for _ in PROTOCOLS]
+        self._weights: list[dict[bytes, dict[bytes, float]]] = [{} for _ in FAMILIES]  # by family, kind and run
 
-    def add(self, model: int, run: Array, weight: float = 1.0) -> None:
-        kinds, key, kind = self._kinds[model], run.astype(np.int16).tobytes(), np.unique(run).astype(np.int16).tobytes()
-        if kind in kinds or len(kinds) < MOST_RUNS:
-            runs = kinds.setdefault(kind, Counter())
-            if key in runs or len(runs) < MOST_OF_A_KIND or weight > 1:
-                runs[key] = min(runs[key] + weight, max(weight, MOST_OF_A_KIND))  # type: ignore[assignment]
+    def add(self, family: int, run: Array, weight: float = 1.0) -> None:
+        """A run that weighs more than one has proved itself, and is kept even if its kind is full."""
+        key, kind = run.astype(np.int16).tobytes(), np.unique(run).astype(np.int16).tobytes()
+        kinds = self._weights[family]
+        if kind not in kinds and len(kinds) >= MAX_KINDS:
+            return
+        runs = kinds.setdefault(kind, {})
+        if key in runs or len(runs) < MAX_OF_A_KIND or weight > 1:
+            runs[key] = min(runs.get(key, 0) + weight, max(weight, MAX_OF_A_KIND))
 
-    def include(self, baseline: Baseline) -> None:
-        for model, runs in enumerate(baseline.samples):
+    def add_traces(self, traces: Rows[Trace]) -> None:
+        """What is normal is normal at any lower rate too, so each run is also added in each lower bucket."""
+        for family, run in _cut_into_runs(traces):
+            self.add(family, run)
+            while (run != _SLOWER[run]).any():
+                run = _SLOWER[run]
+                self.add(family, run)
+
+    def add_baseline(self, baseline: Baseline) -> None:
+        """Add all that it has learnt."""
+        for family, runs in enumerate(baseline.samples):
             for run, weight in zip(runs.split(), runs.weights.tolist(), strict=True):
-                self.add(model, run, weight)
+                self.add(family, run, weight)
 
-    def accept(self, accepted: Accepted) -> None:
-        """An alert comes early, so its window is also learnt at each faster pace that its rate will reach."""
-        symbols = [Symbol.numbered(number) for number in accepted.window]
-        self.add(accepted.model, np.array(accepted.window), ACCEPTED_WEIGHT)
-        for pace in range(symbols[-1].pace, pace_of(1.5 * accepted.rate) + 1):
-            faster = [
-                number_of(*s._replace(pace=pace)) if s.pace else number_of(*s) for s in symbols[len(symbols) // 2 :]
-            ]
-            for role in (0, 1):  # the same events are in the other host's stream too
-                mirrored = np.array(faster) % (SYMBOLS // 2) + role * (SYMBOLS // 2)
-                if role == symbols[-1].role or symbols[-1].variety != Variety.NEW_PEER:
-                    self.add(accepted.model, np.resize(mirrored, RUN), ACCEPTED_WEIGHT)
+    def add_accepted(self, alarm: AcceptedAlarm) -> None:
+        """An alarm comes early, so the end of its window is also learnt in each higher bucket that it will reach."""
+        window, last = alarm.window, alarm.window[-1]
+        self.add(alarm.family, np.array([symbol.number for symbol in window]), ACCEPTED_WEIGHT)
+        # The same events are in the other host's stream too, unless each went to another host.
+        roles = [last.role] if last.novelty == Novelty.NEW_PEER else list(Role)
+        for bucket in range(last.bucket, rate_bucket(RATE_HEADROOM * alarm.rate) + 1):
+            faster = [each._replace(bucket=bucket) if each.bucket else each for each in window[len(window) // 2 :]]
+            for role in roles:
+                numbers = [symbol._replace(role=role).number for symbol in faster]
+                self.add(alarm.family, np.resize(numbers, RUN_LENGTH), ACCEPTED_WEIGHT)
 
     def runs(self) -> list[Runs]:
-        every = [[item for runs in kinds.values() for item in runs.items()] for kinds in self._kinds]
-        return [
-            Runs.of([np.frombuffer(run, np.int16) for run, _ in items], np.array([w for _, w in items], float))
-            for items in every
-        ]
+        """By family."""
+        samples = []
+        for kinds in self._weights:
+            weights = {run: weight for runs in kinds.values() for run, weight in runs.items()}
+            arrays = [np.frombuffer(run, np.int16) for run in weights]
+            samples.append(Runs.of(arrays, np.array(list(weights.values()), float)))
+        return samples
 
 
-def listen(
-    sample: Sample, batches: Source, config: Config, known: Baseline, accepted: Sequence[Accepted] | None = None
+def observe(
+    sample: NormalSample,
+    source: Source,
+    config: Config,
+    known: Baseline,
+    accepted: Sequence[AcceptedAlarm] | None = None,
 ) -> list[Alert]:
-    """Add one sensor's stream to the sample, and return the alarms that the known baseline raises on it.
+    """Add one sensor's traffic to the sample, and return the alarms that the known baseline raises on it.
 
     Given `accepted`, the streams behind all other alarms are left out, since they may be real attacks.
     """
-    detector, incidents, alerts = Detector(known, config.anomaly), Incidents(), list[Alert]()
-    backlog, held, barred = list[Array](), 0, set[int]()
-    harmless = {(entry.model, entry.stream) for entry in accepted or ()}
+    detector, incidents = Detector(known, config.anomaly.streams), Incidents()
+    harmless = {(alarm.family, alarm.host) for alarm in accepted or ()}
+    alarms: list[Alert] = []
+    suspect_streams: set[int] = set()
+    held: list[Rows[Trace]] = []
 
     def flush() -> None:
-        traces = joined([np.zeros(0, TRACE), *backlog])
-        for model, run in _runs(traces[(traces["symbol"] != SKIPPED) & ~np.isin(traces["serial"], list(barred))]):
-            sample.add(model, run)
-            while (run != SLOWER[run]).any():  # what is normal is normal at any slower pace too
-                sample.add(model, run := SLOWER[run])
-        backlog.clear()
+        traces = concatenate([Trace.zeros(0), *held])
+        is_wanted = (traces[Trace.symbol] != NO_SYMBOL) & ~np.isin(traces[Trace.serial], list(suspect_streams))
+        sample.add_traces(take(traces, np.flatnonzero(is_wanted)))
+        held.clear()
 
-    for _, events in Assembler(config.flows, packet_cap=2, watching=True).harvests(batches):
-        traces = np.zeros((len(events), 2), TRACE)
-        alarms = detector.watch(events, traces)
-        alerts += incidents.alerts(alarms, events, known.thresholds, naming=True)
-        for alarm in alarms if accepted is not None else ():
-            event, both = events[alarm.event], traces[alarm.event]
-            hosts = {str(address(event.version, event.high[end], event.low[end])) for end in (0, 1)}
-            if harmless.isdisjoint((int(both[0].model), host) for host in hosts):
-                barred.add(int(alarm.serial))
-        backlog.append(traces.ravel())
-        if (held := held + traces.size) > BACKLOG:
-            held = 0
+    count = 0
+    for events in FlowAssembler(config.flows, packet_cap=2).events(source):  # two show a connection to be established
+        traces = Trace.zeros((len(events), len(Role)))
+        anomalies = detector.detect(events, traces)
+        alarms += incidents.alarms(anomalies, events, known.thresholds, name_attacks=True)
+        if accepted is not None:
+            suspect_streams.update(int(each.serial) for each in anomalies if not _is_in(events[each.event], harmless))
+        held.append(cast(Rows[Trace], traces.ravel()))
+        count += traces.size
+        if count > MAX_TRACES:
             flush()
+            count = 0
     flush()
-    return alerts
+    return alarms
 
 
-def _runs(traces: Array) -> Iterator[tuple[int, Array]]:
-    """Each stream's symbols, cut into runs. Of equal runs, only a few are worth a look."""
-    traces = traces[np.argsort(traces["serial"], kind="stable")]
-    starts = np.flatnonzero(np.diff(traces["serial"], prepend=-1))
-    places = (np.arange(len(traces)) - np.repeat(starts, np.diff(starts, append=len(traces)))) % RUN
-    cuts = np.flatnonzero(places == 0)
-    if not len(cuts):
+def _is_in(event: Event, streams: set[tuple[int, str]]) -> bool:
+    """Whether either of its hosts is among these, which are given with their family."""
+    return any((FAMILY_OF[event.proto], str(event.address(end))) in streams for end in (SENDER, RECEIVER))
+
+
+def _cut_into_runs(traces: Rows[Trace]) -> Iterator[tuple[int, Array]]:
+    """Each stream's symbols in runs, with their family. Equal runs are found by a random linear hash."""
+    if not len(traces):
         return
-    salt = np.random.default_rng(0).integers(1 << 40, size=RUN)
-    digests = np.add.reduceat((traces["symbol"] + 1) * salt[places], cuts) + traces["model"][cuts]
-    _, first, counts = np.unique(digests, return_index=True, return_counts=True)
-    ends = np.append(cuts[1:], len(traces))
-    for i, count in zip(first, counts, strict=True):
-        for _ in range(min(count, 3)):
-            yield int(traces["model"][cuts[i]]), traces["symbol"][cuts[i] : ends[i]]
+    traces = take(traces, np.argsort(traces[Trace.serial], kind="stable"))
+    symbols, families = traces[Trace.symbol], traces[Trace.family]
+    stream_starts = np.flatnonzero(np.diff(traces[Trace.serial], prepend=-1))
+    places = ragged.positions(np.append(stream_starts, len(traces))) % RUN_LENGTH
+    starts = np.flatnonzero(places == 0)
+    ends = np.append(starts[1:], len(traces))
 
-
-def learn(samples: list[Runs], settings: AnomalySettings) -> Baseline:
-    models, thresholds = [], []
-    for runs in samples:
-        model = ergodic.from_counts(runs, FLOOR)
-        if runs.mass and settings.trainer == "ant-colony":
-            model = ants.forage(model, runs, FLOOR, np.random.default_rng(0))
-        elif runs.mass:
-            model = ergodic.baum_welch(model, runs, FLOOR)
-        models.append(model)
-        thresholds.append(_threshold(model, runs, settings.quantile))
-    training = {
-        "trafficd": version("trafficd"),
-        "date": datetime.now(UTC).date().isoformat(),
-        "trainer": settings.trainer,
-        "quantile": settings.quantile,
-    }
-    return Baseline(Ergodic(*map(np.stack, zip(*models, strict=True))), np.array(thresholds), samples, training)
-
-
-def _threshold(model: Ergodic, runs: Runs, quantile: float) -> float:
-    """A low quantile of the scores of normal windows. The bounds guard against a dull or a dirty sample."""
-    if not runs.mass:
-        return HIGHEST_THRESHOLD
-    totals = np.append(0, np.cumsum(ergodic.log_probabilities(model, runs)))
-    ends = np.arange(1, len(totals))
-    windows = totals[ends] - totals[np.maximum(ends - WINDOW, np.repeat(runs.bounds[:-1], np.diff(runs.bounds)))]
-    return float(np.clip(HEADROOM * np.quantile(windows, quantile), LOWEST_THRESHOLD, HIGHEST_THRESHOLD))
-
-
-def blank() -> Baseline:
-    """A baseline that knows nothing, to listen with before there is any."""
-    empty = learn([Runs.of([])] * len(PROTOCOLS), AnomalySettings())
-    return Baseline(empty.models, np.full(len(PROTOCOLS), -np.inf), empty.samples, {})
-
-
-def read_accepted(path: Path) -> list[Accepted]:
-    """The alarms among some EVE records."""
-    accepted = []
-    for number, line in enumerate(lines(path), 1):
-        try:
-            record = msgspec.json.decode(line.strip() or "{}", type=_Record)
-            if record.event_type == "alert" and (ours := record.trafficd) and ours.window:
-                model = {"TCP": 0, "UDP": 1}.get(record.proto, 2)
-                accepted.append(Accepted(model, ours.stream, [NUMBERS[name] for name in ours.window], ours.rate))
-        except (msgspec.DecodeError, KeyError, RecursionError) as error:
-            raise InputError(path, f"line {number} is not one of trafficd's EVE records: {error}") from error
-    if not accepted:
-        raise InputError(path, "it holds no alarm from trafficd; notices are silenced with `anomaly.suppress`")
-    return accepted
-
-
-class _Ours(msgspec.Struct):
-    stream: str = ""
-    rate: float = 0.0
-    window: list[str] = []
-
-
-class _Record(msgspec.Struct):
-    event_type: str = ""
-    proto: str = ""
-    trafficd: _Ours | None = None
+    factors = np.random.default_rng(0).integers(1 << 40, size=RUN_LENGTH)
+    hashes = np.add.reduceat((symbols + 1) * factors[places], starts) + families[starts]
+    _, firsts, counts = np.unique(hashes, return_index=True, return_counts=True)
+    for first, count in zip(firsts, counts, strict=True):
+        for _ in range(min(count, MAX_REPEATS)):
+            yield int(families[starts[first]]), symbols[starts[first] : ends[first]]

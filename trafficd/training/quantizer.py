@@ -1,4 +1,4 @@
-"""Fitting the codebook: k-means for each stream and direction, beside codewords for exact sizes."""
+"""Fitting the codebook: k-means for each channel and direction, beside codewords for exact sizes."""
 
 from typing import NamedTuple
 
@@ -12,130 +12,155 @@ from trafficd.classify.codebook import (
     SIZE_CELLS,
     Codebook,
     Feature,
+    Unit,
     measure_all,
     size_cells,
 )
 from trafficd.config import TrainingSettings
-from trafficd.hmm.symbols import STREAMS, Alphabet
-from trafficd.records import CLIENT, SERVER, Array
+from trafficd.core import ragged
+from trafficd.core.endpoints import CLIENT, SERVER
+from trafficd.core.rows import Array, Rows
+from trafficd.hmm.symbols import CHANNELS, TINY, Alphabet
 from trafficd.training.examples import Examples
 
-KERNELS = ((0.03, 0.25), (0.12, 0.4), (0.5, 0.35))  # width in log size, and share
-GAP_WIDTHS = 6.0  # gaps vary this much more than sizes do
-EVERYWHERE = 0.1  # of the mass is spread evenly, so that sizes unlike any example get codewords of their own
-MINOR_SHARE = 6  # head and tail get this many times fewer exact sizes
-LLOYD_ROUNDS = 30
+# How a count spreads to other sizes, as Gaussians of a width in log size and a share. They stand for a field that
+# varies by a few bytes, for other options or names, and for other content altogether.
+SMOOTHING_KERNELS = ((0.03, 0.25), (0.12, 0.4), (0.5, 0.35))
+GAP_WIDTHS = 6.0  # the kernels are so many times wider for gaps, which vary with the path and the load
+UNIFORM_SHARE = 0.1  # of the mass is spread evenly, so that sizes unlike any example get codewords of their own
+# The features other than a unit's size say less, and get so many times fewer codewords. That keeps the bank small.
+FEWER_CLUSTERS, FEWER_EXACT_SIZES = 3, 6
+MIN_GROUPS_WITH_SIZE = 3  # a size in fewer is likelier a trait of those captures than of a protocol
+MIN_GROUPS_TO_TELL = 20  # with fewer groups in all, each unit counts as one
+LLOYD_ROUNDS = 30  # the grid is small, and the seeds start well apart
 
 
 class Family(NamedTuple):
-    """The codewords of one stream and side: k-means cells first, then exact sizes."""
+    """The codewords of one channel and side, numbered from 0: the k-means clusters first, then the exact sizes."""
 
-    nearest: Array  # [gap cell, size cell]
-    sizes: Array
-    cell: Array
-    background: Array
-    spread: Array
+    nearest: Array  # [gap cell, size cell]: its cluster
+    sizes: Array  # that are exact, sorted
+    cluster: Array  # by codeword: the one that it is or lies in
+    background: Array  # by codeword
+    spread: Array  # [cluster, cluster]
 
 
 def fit_codebook(examples: Examples, weights: Array, settings: TrainingSettings) -> tuple[Codebook, Alphabet]:
-    features = np.zeros(STREAMS, np.int64)
+    """The tables that quantize units, and what training must know of their codewords. The weights are by example."""
+    bursts = settings.unit == "burst"
+    features = np.zeros(CHANNELS, np.int64)
     features[: len(settings.features)] = [Feature[name.upper()] for name in settings.features]
-    exact = np.zeros((STREAMS, 2, EXACT_SIZES), np.uint16)
-    nearest = np.zeros((STREAMS, 2, GAP_CELLS, SIZE_CELLS), np.uint16)
-    units, bounds = measure_all(examples.sequences, settings.unit == "burst", settings.length)
-    weights, groups = (np.repeat(column, np.diff(bounds)) for column in (weights, examples.groups))
+    exact = np.zeros((CHANNELS, 2, EXACT_SIZES), np.uint16)
+    nearest = np.zeros((CHANNELS, 2, GAP_CELLS, SIZE_CELLS), np.uint16)
+    units, bounds = measure_all(examples.sequences, bursts, settings.length)
+    weights, groups = weights[ragged.owners(bounds)], examples.groups[ragged.owners(bounds)]
 
     # Codeword 0, the silent one, is a family of its own.
-    backgrounds, numbers, cells, spreads = [np.ones(1)], [np.zeros(1, int)], [np.zeros(1, int)], [np.ones((1, 1))]
-    for stream in np.flatnonzero(features):
+    backgrounds, numbers, clusters, spreads = [np.ones(1)], [np.zeros(1, int)], [np.zeros(1, int)], [np.ones((1, 1))]
+    for channel in np.flatnonzero(features):
         for side in (CLIENT, SERVER):
-            mine = units["side"] == side
-            family = _fit_family(Feature(features[stream]), units[mine], weights[mine], groups[mine], settings)
-            first = sum(map(len, cells))
-            nearest[stream, side] = first + family.nearest
-            exact[stream, side, family.sizes] = first + len(family.spread) + np.arange(len(family.sizes))
+            mine = units[Unit.side] == side
+            family = _fit_family(Feature(features[channel]), units[mine], weights[mine], groups[mine], settings)
+            first_codeword, first_cluster = sum(map(len, clusters)), sum(map(len, spreads))
+            nearest[channel, side] = first_codeword + family.nearest
+            exact[channel, side, family.sizes] = first_codeword + len(family.spread) + np.arange(len(family.sizes))
             backgrounds.append(family.background)
-            numbers.append(np.full(len(family.cell), 1 + 2 * stream + side))
-            cells.append(sum(map(len, spreads)) + family.cell)
+            numbers.append(np.full(len(family.cluster), 1 + 2 * channel + side))
+            clusters.append(first_cluster + family.cluster)
             spreads.append(family.spread)
     spread = _block_diagonal(spreads) if settings.smoothing else None
-    alphabet = Alphabet(np.concatenate(backgrounds), np.concatenate(numbers), np.concatenate(cells), spread)
-    heeded = np.ones((settings.length, STREAMS), bool)
-    for column, name in zip(heeded.T, settings.features, strict=False):
-        if name in settings.positions:
-            column[:] = np.isin(np.arange(settings.length) + 1, settings.positions[name])
-    return Codebook(settings.unit == "burst", features, exact, nearest, heeded), alphabet
+    alphabet = Alphabet(np.concatenate(backgrounds), np.concatenate(numbers), np.concatenate(clusters), spread)
+    return Codebook(bursts, features, exact, nearest, _feature_mask(settings)), alphabet
 
 
-def streams_of(alphabet: Alphabet) -> Array:
-    """The stream of each codeword."""
+def channels_of(alphabet: Alphabet) -> Array:
+    """The channel of each codeword, from the number that `fit_codebook` gave its family."""
     return np.asarray(np.maximum(alphabet.family - 1, 0) // 2)
 
 
-def _fit_family(feature: Feature, units: Array, weights: Array, groups: Array, settings: TrainingSettings) -> Family:
-    timed, sized = feature in (Feature.GAP, Feature.JOINT), feature != Feature.GAP
-    minor = feature in (Feature.HEAD, Feature.TAIL)
-    sizes = units[feature.name.lower() if minor else "size"] * sized
-    shape = (GAP_CELLS if timed else 1, SIZE_CELLS if sized else 1)
-    places = units["gap"] * timed * shape[1] + _size_cells(sizes)
+def _feature_mask(settings: TrainingSettings) -> Array:
+    """The setting `positions`, which counts from 1, as [position, channel]."""
+    mask = np.ones((settings.length, CHANNELS), bool)
+    for channel, name in enumerate(settings.features):
+        if name in settings.positions:
+            mask[:, channel] = np.isin(np.arange(settings.length) + 1, settings.positions[name])
+    return mask
 
-    # k-means runs on the histogram, with both axes scaled to [-1, 1].
+
+def _fit_family(
+    feature: Feature, units: Rows[Unit], weights: Array, groups: Array, settings: TrainingSettings
+) -> Family:
+    """The settings' numbers of codewords are for both sides together."""
+    has_gap, has_size = feature in (Feature.GAP, Feature.JOINT), feature != Feature.GAP
+    size_column = {Feature.HEAD: Unit.head, Feature.TAIL: Unit.tail}.get(feature, Unit.size)
+    sizes, gaps = units[size_column] * has_size, units[Unit.gap] * has_gap
+    shape = (GAP_CELLS if has_gap else 1, SIZE_CELLS if has_size else 1)
+    cells = gaps * shape[1] + size_cells(sizes)
+    total_weight = max(weights.sum(), TINY)
+
+    # k-means runs on the histogram, with both axes scaled to [-1, 1]. Its root gives rare sizes more than their share.
     grid = np.indices(shape).reshape(2, -1).T
-    mass = np.bincount(places, weights, len(grid)) / max(weights.sum(), 1e-300)
-    count = settings.codewords // 2 // (1 if feature in (Feature.SIZE, Feature.JOINT) else 3)
-    nearest = kmeans(2 * grid / [GAP_CELLS, SIZE_CELLS] - 1, np.sqrt(mass + EVERYWHERE / len(grid)), max(count, 1))
+    mass = np.bincount(cells, weights, len(grid)) / total_weight
+    wanted = settings.codewords // 2
+    if feature not in (Feature.SIZE, Feature.JOINT):
+        wanted //= FEWER_CLUSTERS
+    nearest = kmeans(2 * grid / [GAP_CELLS, SIZE_CELLS] - 1, np.sqrt(mass + UNIFORM_SHARE / len(grid)), max(wanted, 1))
+    clusters = nearest.max() + 1
 
-    most = settings.exact_sizes // 2 // (MINOR_SHARE if minor else 1) if sized and not timed else 0
-    frequent = _frequent(sizes, groups, most)
-    cells = nearest.max() + 1
-    cell = np.concatenate((np.arange(cells), nearest[_size_cells(frequent)]))
-    codes = np.where(np.isin(sizes, frequent), cells + np.searchsorted(frequent, sizes), nearest[places])
-    background = (1 - EVERYWHERE) * np.bincount(codes, weights, len(cell)) / max(weights.sum(), 1e-300)
-    background[:cells] += EVERYWHERE / cells
+    max_exact = 0 if has_gap else settings.exact_sizes // 2
+    if feature != Feature.SIZE:
+        max_exact //= FEWER_EXACT_SIZES
+    frequent = _frequent_sizes(sizes, groups, max_exact)
+    cluster = np.concatenate((np.arange(clusters), nearest[size_cells(frequent)]))
+
+    codes = np.where(np.isin(sizes, frequent), clusters + np.searchsorted(frequent, sizes), nearest[cells])
+    background = (1 - UNIFORM_SHARE) * np.bincount(codes, weights, len(cluster)) / total_weight
+    background[:clusters] += UNIFORM_SHARE / clusters
     background /= background.sum()
 
     logs = grid / [CELLS_PER_LOG_GAP * GAP_WIDTHS, CELLS_PER_LOG_SIZE]
-    centres = np.array([logs[nearest == k].mean(axis=0) for k in range(cells)])
-    spread = _spread(centres, np.bincount(nearest), np.bincount(cell, background))
-    return Family(nearest.reshape(shape), frequent, cell, background, spread)
+    centres = np.array([logs[nearest == k].mean(axis=0) for k in range(clusters)])
+    spread = _spread(centres, np.bincount(nearest), np.bincount(cluster, background))
+    return Family(nearest.reshape(shape), frequent, cluster, background, spread)
 
 
-def _size_cells(sizes: Array) -> Array:
-    size_cells(sizes, cells := np.zeros(len(sizes), int))
-    return cells
-
-
-def _frequent(sizes: Array, groups: Array, most: int) -> Array:
-    """The sizes that occur in most groups, and in three at least unless there are too few groups to tell."""
-    fitting = sizes < EXACT_SIZES
-    if len(np.unique(groups)) < 20:
+def _frequent_sizes(sizes: Array, groups: Array, most: int) -> Array:
+    """At most so many of the sizes that occur in most groups, sorted."""
+    if len(np.unique(groups)) < MIN_GROUPS_TO_TELL:
         groups = np.arange(len(sizes))
-    seen = np.bincount(np.unique(groups[fitting] * EXACT_SIZES + sizes[fitting]) % EXACT_SIZES, minlength=1)
-    ranked = np.argsort(-seen, kind="stable")[:most]
-    return np.sort(ranked[seen[ranked] >= 3])
+    small = sizes < EXACT_SIZES
+    pairs = np.unique(groups[small] * EXACT_SIZES + sizes[small])
+    groups_with = np.bincount(pairs % EXACT_SIZES, minlength=1)  # by size
+    ranked = np.argsort(-groups_with, kind="stable")[:most]
+    return np.sort(ranked[groups_with[ranked] >= MIN_GROUPS_WITH_SIZE])
 
 
 def kmeans(points: Array, weights: Array, count: int) -> Array:
-    """Lloyd's algorithm from seeds far apart. Returns each point's cluster, numbered without holes."""
-    distance, seeds = np.full(len(points), 4.0), list[np.intp]()
-    while len(seeds) < count and distance.any():
-        seeds.append(np.argmax(weights * distance))
-        distance = np.minimum(distance, ((points - points[seeds[-1]]) ** 2).sum(axis=1))
+    """Lloyd's algorithm on weighted points in [-1, 1]. Returns each point's cluster, numbered without holes.
+
+    Each seed is the point with the greatest weight times squared distance from the seeds before.
+    """
+    squared_distance = np.full(len(points), 4.0)  # across the whole range
+    seeds: list[np.intp] = []
+    while len(seeds) < count and squared_distance.any():
+        seeds.append(np.argmax(weights * squared_distance))
+        squared_distance = np.minimum(squared_distance, ((points - points[seeds[-1]]) ** 2).sum(axis=1))
     centres = points[seeds]
     for _ in range(LLOYD_ROUNDS):
-        _, member = np.unique(((centres**2).sum(axis=1) - 2 * points @ centres.T).argmin(axis=1), return_inverse=True)
-        centres = np.column_stack([np.bincount(member, weights * axis) for axis in points.T])
-        centres /= np.bincount(member, weights)[:, None]
-    return member
+        nearest = ((centres**2).sum(axis=1) - 2 * points @ centres.T).argmin(axis=1)  # a point's own norm is constant
+        _, cluster = np.unique(nearest, return_inverse=True)
+        centres = np.column_stack([np.bincount(cluster, weights * axis) for axis in points.T])
+        centres /= np.bincount(cluster, weights)[:, None]
+    return cluster
 
 
 def _spread(centres: Array, areas: Array, background: Array) -> Array:
-    """Gaussian kernels between cells, as odds against the background."""
+    """[from, to]: the smoothing kernels between clusters, as odds against the background."""
     squares = ((centres[:, None] - centres) ** 2).sum(axis=2)
     spread = np.zeros_like(squares)
-    for width, share in KERNELS:
-        kernel = np.exp(-squares / (2 * width**2)) * areas
-        spread += share * kernel / kernel.sum(axis=1, keepdims=True)
+    for width, share in SMOOTHING_KERNELS:
+        gaussian = np.exp(-squares / (2 * width**2)) * areas
+        spread += share * gaussian / gaussian.sum(axis=1, keepdims=True)
     odds: Array = spread / background
     return odds
 

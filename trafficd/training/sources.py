@@ -6,77 +6,103 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trafficd.assembler import Assembler
-from trafficd.capture import reader
+from trafficd.capture.folders import find_captures
 from trafficd.capture.reader import Reader
 from trafficd.config import FlowSettings
-from trafficd.files import InputError
-from trafficd.records import CLIENT, SECOND, SERVER, Array, Ending, addresses, joined, witnessed
+from trafficd.core.endpoints import CLIENT, SERVER, to_integers
+from trafficd.core.errors import InputError
+from trafficd.core.flows import EndReason, FlowRow, can_be_labelled
+from trafficd.core.rows import Rows, take
+from trafficd.core.sequences import DataPacket
+from trafficd.core.times import SECOND
+from trafficd.core.verdicts import has_verdict
+from trafficd.engine.assembler import FlowAssembler
 from trafficd.training import flowfile
 from trafficd.training.examples import Example, Examples
-from trafficd.training.labels import Key, Labels, canonical
+from trafficd.training.labels import ConnectionKey, Labels, canonical
 
 
 class Connection(NamedTuple):
-    key: Key
-    start: float
-    steps: Array
+    """A flow that a model could label: with data, a handshake, and packets in both directions."""
+
+    key: ConnectionKey
+    start: float  # Unix seconds
+    packets: Rows[DataPacket]
 
 
-class Connections:
-    """The TCP connections that a model could label: with data, a handshake, and packets in both directions."""
+class ConnectionReader:
+    """Finds the connections in one capture after another."""
 
-    def __init__(self, packet_cap: int, settings: FlowSettings | None = None, source: Reader | None = None) -> None:
-        self._assembler = Assembler(settings or FlowSettings(), packet_cap)
-        self.reader = source or Reader()
+    def __init__(self, packet_cap: int, settings: FlowSettings | None = None, reader: Reader | None = None) -> None:
+        self._assembler = FlowAssembler(settings or FlowSettings(), packet_cap)
+        self.reader = reader or Reader()
 
-    def of(self, capture: Path) -> Iterator[Connection]:
+    def read(self, capture: Path) -> Iterator[Connection]:
         """Each capture stands alone."""
-        for rows, sequences in self._assembler.flows(self.reader.read(capture)):
-            chosen = np.flatnonzero((rows["count"] > 0) & (witnessed(rows) == 0) & (rows["ending"] != Ending.ACTIVE))
-            chosen = chosen[np.argsort(rows["start"][chosen], kind="stable")]
-            kept, bounds = joined([rows], chosen), sequences.bounds.tolist()
-            clients, servers = addresses(kept, CLIENT), addresses(kept, SERVER)
-            keys = zip(
-                clients, kept["port"][:, CLIENT].tolist(), servers, kept["port"][:, SERVER].tolist(), strict=True
-            )
-            for i, key, start in zip(chosen.tolist(), keys, (kept["start"] / SECOND).tolist(), strict=True):
-                yield Connection(key, start, sequences.steps[bounds[i] : bounds[i + 1]])
+        for rows, sequences, _ in self._assembler.flows(self.reader.read(capture)):
+            chosen = np.flatnonzero(can_be_labelled(rows) & (rows[FlowRow.end_reason] != EndReason.ACTIVE))
+            chosen = chosen[np.argsort(rows[FlowRow.start][chosen], kind="stable")]
+            kept, bounds = take(rows, chosen), sequences.bounds.tolist()
+            starts = (kept[FlowRow.start] / SECOND).tolist()
+            for i, key, start in zip(chosen.tolist(), _keys(kept), starts, strict=True):
+                yield Connection(key, start, sequences.packets[bounds[i] : bounds[i + 1]])
+
+
+def _keys(rows: Rows[FlowRow]) -> Iterator[ConnectionKey]:
+    highs, lows, ports = rows[FlowRow.high], rows[FlowRow.low], rows[FlowRow.port]
+    return map(
+        ConnectionKey,
+        to_integers(highs[:, CLIENT], lows[:, CLIENT]),
+        ports[:, CLIENT].tolist(),
+        to_integers(highs[:, SERVER], lows[:, SERVER]),
+        ports[:, SERVER].tolist(),
+        rows[FlowRow.proto].tolist(),
+    )
 
 
 def find_inputs(paths: Sequence[Path], labels: Path | None = None) -> list[Path]:
-    def is_flows(file: Path) -> bool:
+    """As `find_captures`, but a folder's flow files count too, unless one is the labels file."""
+
+    def is_wanted(file: Path) -> bool:
         return ".jsonl" in file.name.lower() and flowfile.is_flow_file(file) and not (labels and file.samefile(labels))
 
-    return reader.find(paths, also=is_flows)
+    return find_captures(paths, also=is_wanted)
 
 
-def read_examples(inputs: Sequence[Path], labels: Labels | None, connections: Connections) -> Iterator[Example]:
-    for path in inputs:
+def read_examples(files: Sequence[Path], labels: Labels | None, connections: ConnectionReader) -> Iterator[Example]:
+    """The flows of all these files. Labels that fit none of them are an error."""
+    for path in files:
         yield from examples_in(path, labels, connections)
     if labels:
-        require_match(labels, inputs, labels.matched)
+        require_match(labels, files, labels.matched)
 
 
-def examples_in(name: Path, labels: Labels | None, connections: Connections, base: Path = Path()) -> Iterator[Example]:
-    """With a labels file, a connection that has no row has no label. Without, its capture's folder names it."""
+def examples_in(
+    name: Path, labels: Labels | None, connections: ConnectionReader, base: Path = Path()
+) -> Iterator[Example]:
+    """With a labels file, a connection that has no row has no label. Without, its capture's folder names it.
+
+    A relative name starts from `base`. The name alone is the group.
+    """
     path, group = base / name, str(name).encode(errors="replace").decode()
     if flowfile.is_flow_file(path):
         yield from flowfile.read(path)
         connections.reader.progress(path.stat().st_size)
         return
     folder = canonical(path.absolute().parent.resolve().name)
-    for key, start, steps in connections.of(path):
-        yield Example(labels.find(path, key, start) if labels else folder, group, steps)
+    for key, start, packets in connections.read(path):
+        yield Example(labels.find(path, key, start) if labels else folder, group, packets, key.proto)
 
 
-def require_match(labels: Labels, inputs: Sequence[Path], matched: int) -> None:
-    if not matched and not all(map(flowfile.is_flow_file, inputs)):
+def require_match(labels: Labels, files: Sequence[Path], matched: int) -> None:
+    """Raise an `InputError` if there were captures, and the labels fitted none of their connections."""
+    if not matched and not all(map(flowfile.is_flow_file, files)):
         raise InputError(labels.path, "no row matches a connection by its ports, `start` and `capture`")
 
 
-def labelled(read: Iterable[Example], source: Path) -> Examples:
-    examples = Examples.of(example for example in read if example.label and len(example.steps))
+def usable(read: Iterable[Example], source: Path) -> Examples:
+    """Those that a model can learn from or be scored on. If there are none, the error names the source."""
+    examples = Examples.of(each for each in read if each.label and len(each.packets) and has_verdict(each.proto))
     if not len(examples):
         raise InputError(source, "found no labelled connection with a handshake and data")
     return examples

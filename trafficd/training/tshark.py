@@ -14,8 +14,11 @@ from pyshark.capture.capture import TSharkCrashException
 from pyshark.tshark.output_parser.tshark_xml import TsharkXmlParser
 from pyshark.tshark.tshark import get_tshark_version
 
-from trafficd.files import STANDARD_STREAM, InputError, drafting
-from trafficd.training.labels import ALIASES, COLUMNS
+from trafficd.core.errors import InputError
+from trafficd.core.packets import ACK, SYN
+from trafficd.protocols import our_name
+from trafficd.storage.atomic import atomic_write
+from trafficd.storage.paths import STDIO
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +34,11 @@ FIELDS = {
     "layers": "%Cus:frame.protocols",
     "proof": "%Cus:tls.record.length or http.request.version or http.response.version",
 }
+# SYNs, and each side's first 8,000 bytes, by when a protocol has shown itself.
 OPENING = "tcp && !icmp && !icmpv6 && (tcp.flags.syn == 1 || (tcp.len > 0 && tcp.seq < 8000 && !_ws.malformed))"
-CARRIERS = {"data", "nbss", "tpkt", "cotp", "tcpcl"}
+CARRIERS = {"data", "nbss", "tpkt", "cotp", "tcpcl"}  # layers that name no application
 NEED_PROOF = {"tls", "http"}  # tshark calls anything on their ports a continuation
-SYN, ACK = 0x02, 0x10
+COLUMNS = ("capture", "src_ip", "src_port", "dest_ip", "dest_port", "start", "label")
 
 
 class _SummaryParser(TsharkXmlParser):  # type: ignore[misc]
@@ -48,6 +52,8 @@ class _SummaryParser(TsharkXmlParser):  # type: ignore[misc]
 
 
 class _Summaries(pyshark.FileCapture):  # type: ignore[misc]
+    """A capture that uses that parser."""
+
     _get_tshark_version = staticmethod(functools.cache(get_tshark_version))  # or tshark is asked for every file
 
     def _setup_tshark_output_parser(self) -> _SummaryParser:
@@ -55,6 +61,7 @@ class _Summaries(pyshark.FileCapture):  # type: ignore[misc]
 
 
 def require_tshark() -> None:
+    """Raise an `InputError` that says how to install it, unless it is there."""
     if not shutil.which("tshark"):
         raise InputError(
             "tshark",
@@ -75,9 +82,16 @@ def dissect(capture: Path) -> Iterator[dict[str, str]]:
     )
 
     def note(packet: pyshark.packet.packet_summary.PacketSummary) -> None:
-        if int(packet.bits.split(",")[-1], 16) & (SYN | ACK) == SYN:
-            endpoints = dict(zip(COLUMNS, (packet.src, packet.sport, packet.dest, packet.dport, ""), strict=True))
-            rows.setdefault(packet.stream, endpoints | {"start": f"{float(packet.epoch):.6f}"})
+        flags = int(packet.bits.split(",")[-1], 16)  # of the innermost header
+        if (flags & (SYN | ACK)) == SYN and packet.stream not in rows:
+            rows[packet.stream] = {
+                "src_ip": packet.src,
+                "src_port": packet.sport,
+                "dest_ip": packet.dest,
+                "dest_port": packet.dport,
+                "start": f"{float(packet.epoch):.6f}",
+                "label": "",
+            }
         if (row := rows.get(packet.stream)) and not row["label"]:
             row["label"] = _protocol(packet.layers, bool(packet.proof))
 
@@ -89,24 +103,26 @@ def dissect(capture: Path) -> Iterator[dict[str, str]]:
 
 
 def _protocol(layers: str, proven: bool) -> str:
+    """The first application above TCP in a list such as `eth:ip:tcp:nbss:smb2`, by our name, or nothing."""
     above = layers.rpartition(":tcp")[2].split(":")[1:]
     name = next((name for name in above if name not in CARRIERS), "")
-    return "" if name in NEED_PROOF and not proven else ALIASES.get(name, name)
+    return "" if name in NEED_PROOF and not proven else our_name(name)
 
 
 def write_labels(path: Path, captures: Iterable[Path], progress: Callable[[int], None]) -> list[str]:
-    """Returns the labels written."""
-    folder = Path() if path == STANDARD_STREAM else path.parent
+    """Write a CSV file of the connections in these captures. Returns the label of each."""
+    folder = Path() if path == STDIO else path.parent
     text, labels = io.StringIO(), []
-    table = csv.DictWriter(text, ["capture", *COLUMNS[:4], "start", "label"], lineterminator="\n")
+    table = csv.DictWriter(text, COLUMNS, lineterminator="\n")
     table.writeheader()
-    with drafting(path) as draft:
+    with atomic_write(path) as output:
         for capture in captures:
             name = os.path.relpath(capture, folder)
+            if not (name[0].isalnum() or name[0] == "."):  # a spreadsheet might take it for a formula
+                name = f"./{name}"
             for row in dissect(capture):
-                # Led by ./, no file name can be taken for a spreadsheet's formula.
-                table.writerow(row | {"capture": name if name[0].isalnum() or name[0] == "." else f"./{name}"})
+                table.writerow(row | {"capture": name})
                 labels.append(row["label"])
             progress(1)
-        draft.file.write(text.getvalue().encode(errors="replace"))
+        output.file.write(text.getvalue().encode(errors="replace"))
     return labels

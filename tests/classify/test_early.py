@@ -1,0 +1,72 @@
+"""A flow that was decided while open leaves with that verdict, but only while the verdict still holds."""
+
+from dataclasses import replace
+from unittest import mock
+
+import pytest
+from running import records
+from traffic import START, conversation, framed, pcap, run_pipeline, shipped_baseline, shipped_model
+
+from trafficd.capture.interfaces import Interfaces
+from trafficd.capture.reader import Reader
+from trafficd.classify.classifier import Classifier
+from trafficd.config import Config
+from trafficd.engine import intake
+from trafficd.engine.pipeline import Outputs, Pipeline
+from trafficd.engine.setup import Setup
+
+MAIL = [-56, 18, -22, 35, -14, 32, -14, 32, -14, 6]
+
+
+@pytest.fixture(autouse=True)
+def a_look_after_each_packet():
+    with mock.patch.object(intake, "MAX_PACKETS", 1):
+        yield
+
+
+def verdicts(tmp_path, packets, early, gap=0.2):
+    """Those in the label records, and those in the flow records."""
+    (tmp_path / "a.pcap").write_bytes(pcap(framed(packets, gap=gap)))
+    _, text = run_pipeline([tmp_path / "a.pcap"], Config(label_records=early))
+    return [[record["trafficd"] | {"service": None} for record in records(text, kind)] for kind in ("label", "flow")]
+
+
+@pytest.mark.parametrize("gap", [0.2, 1.5])
+def test_the_early_verdict_is_the_final_one(gap, tmp_path):
+    early, final = verdicts(tmp_path, conversation(MAIL), True, gap)
+    assert early == final == verdicts(tmp_path, conversation(MAIL), False, gap)[1]
+    assert early[0]["label"] == "smtp"
+
+
+def test_a_packet_that_comes_after_the_verdict_but_belongs_before_it_counts(tmp_path):
+    packets = conversation([300, -4000, 9, -70])
+    packets.append(packets.pop(4))
+    early, final = verdicts(tmp_path, packets, True)
+    assert early != final == verdicts(tmp_path, packets, False)[1]
+
+
+def test_data_after_the_close_counts(tmp_path):
+    packets = conversation(MAIL)
+    packets = packets[:4] + packets[-3:] + packets[4:-3]
+    early, final = verdicts(tmp_path, packets, True)
+    assert early != final == verdicts(tmp_path, packets, False)[1]
+
+
+def test_a_decided_flow_is_not_classified_again_unless_the_model_changes(tmp_path):
+    (capture := tmp_path / "a.pcap").write_bytes(pcap(framed(conversation(MAIL), start=START, gap=0.2)))
+    setup = Setup(Config(label_records=True), shipped_model(), shipped_baseline())
+    label, pending = Classifier.label, []
+
+    def noting(classifier, flows, phases=None):
+        if phases is None:
+            pending.append(bool(flows.verdicts[0].pending))
+        label(classifier, flows, phases)
+
+    def reload(_):
+        pipeline.setup = replace(setup)
+
+    with mock.patch.object(Classifier, "label", noting):
+        for outputs in (Outputs(), Outputs(on_decided=reload)):
+            pipeline = Pipeline(setup, Interfaces(), outputs)
+            pipeline.run(Reader().read(capture))
+    assert pending == [False, True]

@@ -1,0 +1,40 @@
+"""The settings file."""
+
+import msgspec
+import pytest
+from running import ROOT
+
+from trafficd.config import Config, load_config
+from trafficd.core.errors import InputError
+
+
+def test_the_commented_settings_are_the_defaults_and_all_of_them():
+    import yaml
+
+    def keys(tree):
+        return {key: keys(value) for key, value in tree.items()} if isinstance(tree, dict) else None
+
+    path = ROOT / "configs/trafficd.yaml"
+    assert load_config(path) == Config()
+    assert keys(yaml.safe_load(path.read_text())) == keys(msgspec.to_builtins(Config()))
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("flows: {capacty: 5}", "flows: there is no setting `capacty`"),
+        ("flows: {capacity: lots}", "flows.capacity"),
+        ("classifier: {scoring: best}", "classifier.scoring.*best"),
+        ("anomaly: {suppress: [{network: 10.0.0.300/8}]}", "anomaly.suppress.*10.0.0.300"),
+        ("host: a\nhost: b", "line 2.*twice"),
+        ("host: !!python/object/apply:os.getcwd []", "line 1"),
+        ("[" * 5000, "YAML"),
+        ("model: ~no-such-user/m.npz", "no such home"),
+        ('eve: "a\\0b"', "eve"),
+    ],
+    ids=range(9),
+)
+def test_a_wrong_setting_is_named(text, named, tmp_path):
+    (tmp_path / "c.yaml").write_text(text)
+    with pytest.raises(InputError, match=named):
+        load_config(tmp_path / "c.yaml")

@@ -1,0 +1,32 @@
+"""Flow files."""
+
+import json
+
+import pytest
+
+from trafficd.core.errors import InputError
+from trafficd.protocols import TCP, UDP
+from trafficd.training import flowfile, sources
+from trafficd.training.examples import Examples
+
+
+def read(tmp_path, *lines):
+    (tmp_path / "f.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    return list(flowfile.read(tmp_path / "f.jsonl"))
+
+
+def test_a_flow_keeps_its_transport_and_is_of_tcp_without_one(tmp_path):
+    examples = read(tmp_path, {"label": "a", "sizes": [1]}, {"label": "b", "sizes": [2], "transport": "udp"})
+    assert Examples.of(examples).take([1, 0]).sequences.transports.tolist() == [UDP, TCP]
+    lines = map(json.loads, b"".join(flowfile.encode(examples)).splitlines())
+    assert [line.get("transport") for line in lines] == [None, "UDP"]
+
+
+def test_only_transports_that_get_a_verdict_are_trained_on(tmp_path):
+    examples = read(tmp_path, {"label": "a", "sizes": [1]}, {"label": "b", "sizes": [2], "transport": "ICMP"})
+    assert sources.usable(examples, tmp_path).labels.tolist() == ["a"]
+
+
+def test_an_unknown_transport_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"line 1.*transport"):
+        read(tmp_path, {"sizes": [1], "transport": "smoke"})

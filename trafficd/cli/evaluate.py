@@ -1,0 +1,113 @@
+"""`trafficd evaluate`."""
+
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from trafficd.classify.model import Model
+from trafficd.cli import terminal
+from trafficd.cli.inputs import LabelledInputs
+from trafficd.cli.outputs import require_one_stdout
+from trafficd.config import Config, load_config
+from trafficd.core.display import Table, format_figure
+from trafficd.core.verdicts import CONFIDENT
+from trafficd.storage.atomic import atomic_write
+from trafficd.storage.formats import FileKind
+from trafficd.storage.guard import Destination
+from trafficd.storage.paths import STDIO
+from trafficd.training import evaluation, trainer
+from trafficd.training.evaluation import ENOUGH_GROUPS, Answers
+from trafficd.training.examples import Examples
+
+log = logging.getLogger(__name__)
+
+MAX_CONFUSIONS = 12  # that a table shows; --json has them all
+
+
+def evaluate(
+    inputs: Sequence[Path],
+    labels: Path | None,
+    model: Path | None,
+    folds: int | None,
+    as_json: bool,
+    report: Path | None,
+    config: Path | None,
+) -> None:
+    """Print the scores of a model, or of the training recipe by cross-validation."""
+    if model and folds:
+        raise click.UsageError("--model scores a trained model and --folds trains new ones; give only one")
+    require_one_stdout({"--json": STDIO if as_json else None, "--report": report})
+    settings = load_config(config, model=model)
+    found = LabelledInputs(inputs, labels, Destination(report, FileKind.PAGE), [config, model])
+    if folds:
+        method = f"{folds} folds"
+        examples, answers, cautions = _cross_validate(found, settings, folds)
+    else:
+        method = Path(settings.model).name if settings.model else "the shipped model"
+        examples, answers, cautions = _apply_model(found, settings)
+
+    scores = evaluation.score(examples, answers)
+    tables = _tables(scores)
+    if report:
+        from trafficd.output.report.evaluation import evaluation_page
+
+        title = f"{inputs[0].name}, by {method}"
+        with atomic_write(report) as out:
+            out.file.write(evaluation_page(title, examples.labels, answers, cautions, tables))
+    if as_json:
+        print(json.dumps(scores, indent=2))
+    else:
+        console = terminal.console(stderr=report == STDIO)
+        for table in tables:
+            if table.rows:
+                console.print(terminal.renderable(table), "", sep="\n")
+
+
+def _cross_validate(inputs: LabelledInputs, settings: Config, folds: int) -> tuple[Examples, Answers, list[str]]:
+    """The examples, the answers, and what the user has been warned of."""
+    examples = inputs.read_usable(settings.flows, settings.training.packet_cap)
+    cautions = trainer.thin_classes(examples)
+    for caution in cautions:
+        log.warning("%s", caution)
+    with terminal.progress("Cross-validating", 1) as advance:
+        return examples, evaluation.cross_validate(examples, folds, settings, advance), cautions
+
+
+def _apply_model(inputs: LabelledInputs, settings: Config) -> tuple[Examples, Answers, list[str]]:
+    """The examples, the answers, and what the user has been warned of."""
+    model = Model.load(settings.model)
+    examples, foreign = evaluation.in_terms_of(model, inputs.read_usable(settings.flows, model.packet_cap))
+    cautions = []
+    if foreign:
+        cautions.append(f"not classes of this model, so scored as `other`: {', '.join(foreign)}")
+        log.warning("%s", cautions[0])
+    return examples, evaluation.answer(model, examples, settings), cautions
+
+
+def _tables(scores: dict[str, Any]) -> tuple[Table, Table, Table]:
+    """Of the classes, the confusions and the totals."""
+    columns = ("precision", "recall", "f1", "group_recall")
+    classes = [
+        (name, its["flows"], its["groups"], *(format_figure(its[key]) for key in columns))
+        for name, its in scores["classes"].items()
+    ]
+    confusions = [list(entry.values()) for entry in scores["confusions"][:MAX_CONFUSIONS]]
+    totals = {
+        "Accuracy": "accuracy",
+        "Macro F1": "macro_f1",
+        "Macro F1 of the best class, without rejection": "macro_f1_best",
+        f"Macro recall by group, classes with {ENOUGH_GROUPS} groups or more": "macro_recall",
+        "Rejection of `other`, by group": "rejection",
+        f"Right among labels with confidence {CONFIDENT} or more": "confident_precision",
+    }
+    return (
+        Table("Class|>Flows|>Groups|>Precision|>Recall|>F1|>Recall by group", classes),
+        Table("Confused|With|>Flows", confusions),
+        Table(
+            f"Over {scores['flows']:,} flows|>", [(name, format_figure(scores[key])) for name, key in totals.items()]
+        ),
+    )

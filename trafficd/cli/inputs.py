@@ -1,0 +1,39 @@
+"""The labelled inputs of `export`, `train`, `evaluate` and `tune`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from trafficd.capture.reader import Reader
+from trafficd.cli import terminal
+from trafficd.config import FlowSettings
+from trafficd.storage.guard import Destination, check_outputs
+from trafficd.storage.paths import first_with_content, total_size
+from trafficd.training import sources
+from trafficd.training.examples import Example, Examples
+from trafficd.training.labels import Labels
+
+
+class LabelledInputs:
+    """Captures and flow files, with their labels. Making one also checks that the output spares them."""
+
+    def __init__(
+        self, paths: Sequence[Path], labels: Path | None, output: Destination, also_read: Sequence[Path | None]
+    ) -> None:
+        self._first = paths[0]
+        self.files = sources.find_inputs(paths, labels)
+        check_outputs([output], [*self.files, labels, *also_read])
+        self.protected_output = first_with_content([output.path])
+        self.labels = Labels(labels) if labels else None
+
+    @contextmanager
+    def reading(self, settings: FlowSettings, packet_cap: int) -> Iterator[Iterator[Example]]:
+        """All their flows, under a progress bar."""
+        with terminal.progress("Reading", total_size(self.files)) as advance:
+            connections = sources.ConnectionReader(packet_cap, settings, Reader(self.protected_output, advance))
+            yield sources.read_examples(self.files, self.labels, connections)
+
+    def read_usable(self, settings: FlowSettings, packet_cap: int) -> Examples:
+        """Those that can be trained or scored on."""
+        with self.reading(settings, packet_cap) as examples:
+            return sources.usable(examples, self._first)

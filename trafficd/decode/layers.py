@@ -1,0 +1,170 @@
+"""What the decoder's small analysers share: the layers, the numbers that name them, and a cursor.
+
+An analyser reads the header at `cursor.at`, notes what it learns in the packet, moves the cursor past
+the header and returns the layer that follows. The decoder has checked that `MIN_BYTES[layer]` bytes are there.
+"""
+
+from enum import IntEnum
+
+import numpy as np
+
+from trafficd.core.frames import FILTERED_OUT, KNOWN_NOT_IP, LinkType
+from trafficd.core.jit import inline
+from trafficd.core.packets import Packet, SkipReason
+from trafficd.core.rows import Bool, Int64, Row
+
+MAX_TUNNELS = 4  # a mirrored overlay in a mobile core has three
+MAX_HEADERS = 40  # room for ten in each tunnel; it bounds the work that one frame can cause
+
+ETHERTYPE_IPV4, ETHERTYPE_IPV6, ETHERTYPE_PPPOE, ETHERTYPE_PPP = 0x0800, 0x86DD, 0x8864, 0x880B
+ETHERTYPE_BRIDGED = 0x6558  # a whole Ethernet frame follows
+VLAN_ETHERTYPES = (0x8100, 0x88A8, 0x9100)
+MPLS_ETHERTYPES = (0x8847, 0x8848)
+MAX_802_3_LENGTH = 1500  # up to here the field is a length, and no ethertype
+
+
+class Layer(IntEnum):
+    """What lies at the cursor. The last three are no headers, but reasons to stop."""
+
+    END = 0
+    ETHERNET = 1
+    VLAN = 2
+    COOKED = 3
+    COOKED_V2 = 4
+    LOOPBACK = 5
+    NFLOG = 6
+    PPP = 7
+    PPPOE = 8
+    CISCO_HDLC = 9
+    RADIOTAP = 10
+    WIFI = 11
+    FDDI = 12
+    LLC = 13
+    MPLS = 14
+    IP = 15  # of either version
+    IPV4 = 16
+    IPV6 = 17
+    IPV6_OPTIONS = 18
+    IPV6_FRAGMENT = 19
+    AUTHENTICATION = 20
+    TCP = 21
+    UDP = 22
+    ICMP = 23
+    GRE = 24
+    ERSPAN = 25
+    VXLAN = 26
+    GENEVE = 27
+    GTP = 28
+    AYIYA = 29
+    NOT_IP = 30
+    UNSUPPORTED = 31
+    FILTERED = 32
+
+
+_MIN_BYTES = {
+    Layer.ETHERNET: 14,
+    Layer.VLAN: 4,
+    Layer.COOKED: 16,
+    Layer.COOKED_V2: 20,
+    Layer.LOOPBACK: 4,
+    Layer.NFLOG: 4,
+    Layer.PPP: 4,
+    Layer.PPPOE: 6,
+    Layer.CISCO_HDLC: 4,
+    Layer.RADIOTAP: 8,
+    Layer.WIFI: 2,
+    Layer.FDDI: 13,
+    Layer.LLC: 3,
+    Layer.MPLS: 5,  # and a glance at what follows
+    Layer.IP: 1,
+    Layer.IPV4: 20,
+    Layer.IPV6: 40,
+    Layer.IPV6_OPTIONS: 2,
+    Layer.IPV6_FRAGMENT: 8,
+    Layer.AUTHENTICATION: 2,
+    Layer.TCP: 14,  # as far as the flags, for short snap lengths
+    Layer.UDP: 4,
+    Layer.ICMP: 2,
+    Layer.GRE: 4,
+    Layer.ERSPAN: 8,
+    Layer.VXLAN: 8,
+    Layer.GENEVE: 8,
+    Layer.GTP: 8,
+    Layer.AYIYA: 8,
+}
+MIN_BYTES = np.array([_MIN_BYTES.get(layer, 0) for layer in Layer])
+
+_FIRST_LAYERS: dict[int, Layer] = {
+    LinkType.NULL: Layer.LOOPBACK,
+    LinkType.ETHERNET: Layer.ETHERNET,
+    LinkType.PPP: Layer.PPP,
+    LinkType.FDDI: Layer.FDDI,
+    LinkType.DLT_RAW: Layer.IP,
+    LinkType.DLT_RAW_OPENBSD: Layer.IP,
+    LinkType.PPP_HDLC: Layer.PPP,
+    LinkType.PPP_ETHER: Layer.PPPOE,
+    LinkType.RAW: Layer.IP,
+    LinkType.C_HDLC: Layer.CISCO_HDLC,
+    LinkType.IEEE802_11: Layer.WIFI,
+    LinkType.LOOP: Layer.LOOPBACK,
+    LinkType.LINUX_SLL: Layer.COOKED,
+    LinkType.RADIOTAP: Layer.RADIOTAP,
+    LinkType.MPLS: Layer.MPLS,
+    LinkType.IPV4: Layer.IP,
+    LinkType.IPV6: Layer.IP,
+    LinkType.NFLOG: Layer.NFLOG,
+    LinkType.LINUX_SLL2: Layer.COOKED_V2,
+    KNOWN_NOT_IP: Layer.NOT_IP,
+    FILTERED_OUT: Layer.FILTERED,
+}
+# By `Frame.link`. The last entry stands for all higher numbers.
+FIRST_LAYER = np.array([_FIRST_LAYERS.get(link, Layer.UNSUPPORTED) for link in range(max(_FIRST_LAYERS) + 2)], np.uint8)
+
+
+class Cursor(Row):
+    """Where the decoder stands in a frame."""
+
+    at: Int64  # the offset of the next header
+    end: Int64  # of the innermost datagram on the wire, which may lie past what was captured
+    tunnels: Int64  # entered so far
+    padded: Bool  # an 802.11 header is padded to four bytes
+    open_ended: Bool  # the innermost datagram is a first fragment, so `end` is not its end
+    # The fragment, if `packet.fragmented`:
+    datagram_key: Int64  # a hash of its addresses and id
+    offset: Int64  # bytes into its datagram
+    span: Int64  # its bytes
+    more_fragments: Bool
+
+
+@inline
+def reject(packet: Packet, why: SkipReason) -> Layer:
+    """Give up on this frame."""
+    packet.skip = why
+    return Layer.END
+
+
+@inline
+def by_ethertype(ethertype: int) -> Layer:
+    """The layer that this ethertype announces."""
+    if ethertype == ETHERTYPE_IPV4:
+        return Layer.IPV4
+    if ethertype == ETHERTYPE_IPV6:
+        return Layer.IPV6
+    if ethertype in VLAN_ETHERTYPES:
+        return Layer.VLAN
+    if ethertype in MPLS_ETHERTYPES:
+        return Layer.MPLS
+    if ethertype == ETHERTYPE_PPPOE:
+        return Layer.PPPOE
+    if ethertype == ETHERTYPE_BRIDGED:
+        return Layer.ETHERNET
+    if ethertype == ETHERTYPE_PPP:
+        return Layer.PPP
+    return Layer.LLC if ethertype <= MAX_802_3_LENGTH else Layer.NOT_IP
+
+
+@inline
+def enter_tunnel(cursor: Cursor, packet: Packet, inner: Layer) -> Layer:
+    """Go on to the inner layer, unless tunnels are nested too deep."""
+    cursor.tunnels += 1
+    return inner if cursor.tunnels <= MAX_TUNNELS else reject(packet, SkipReason.TOO_DEEP)

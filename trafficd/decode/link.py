@@ -1,0 +1,198 @@
+"""Analysers for what lies under IP. tcpdump.org's list of link-layer header types has each one's layout."""
+
+from trafficd.core.bits import be16, be32, hash_mix, le16, le32, round_up, u8, u16
+from trafficd.core.jit import parser
+from trafficd.core.packets import Packet, SkipReason
+from trafficd.core.rows import Array
+from trafficd.decode.layers import Cursor, Layer, by_ethertype, reject
+
+VLAN_ID = 0xFFF  # bits of a tag
+COOKED_BROADCAST = 1
+LOOPBACK_IP_FAMILIES = (2, 10, 23, 24, 28, 30)  # each system has its own number for IPv6
+NFLOG_IP_FAMILIES, NFLOG_PAYLOAD = (2, 10), 9
+PPP_HDLC_FRAMING, PPP_IP, PPP_MPLS = 0xFF03, (0x21, 0x57), 0x281
+CISCO_ADDRESSES = (0x0F, 0x8F)
+SNAP, LLC_IP = 0xAAAA, 0x0606
+
+RADIOTAP_TIMER, RADIOTAP_FLAGS, RADIOTAP_MORE = 1, 2, 1 << 31  # bits that say which fields are present
+RADIOTAP_PADDED, RADIOTAP_BAD_CHECKSUM = 0x20, 0x40  # bits of the flags
+WIFI_DATA, WIFI_EMPTY, WIFI_QOS = 2, 0x40, 0x80  # a frame's type, and bits of its subtype
+WIFI_FOUR_ADDRESSES, WIFI_PROTECTED, WIFI_ORDERED = 0x03, 0x40, 0x80  # bits of its flags
+WIFI_AGGREGATE = 0x80  # a bit of its QoS field
+
+
+@parser
+def ethernet(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
+    """Two addresses and an ethertype."""
+    at = cursor.at
+    packet.broadcast = be32(frame, at) == 0xFFFFFFFF
+    cursor.at += 14
+    return by_ethertype(be16(frame, at + 12))
+
+
+@parser
+def vlan(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
+    """An 802.1Q or 802.1ad tag."""
+    note_tag(packet, be16(frame, cursor.at) & VLAN_ID)
+    cursor.at += 4
+    return by_ethertype(be16(frame, cursor.at - 2))
+
+
+@parser
+def note_tag(packet: Packet, tag: int) -> None:
+    """Record a VLAN id, unless it is 0. The outermost and the innermost are kept, and all count to the tenant."""
+    if tag:
+        if packet.outer_vlan:
+            packet.inner_vlan = tag
+        else:
+            packet.outer_vlan = tag
+        packet.tenant = hash_mix(packet.tenant, tag)
+
+
+@parser
+def cooked(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
+    """Linux's header for the interface `any`."""
+    packet.broadcast = be16(frame, 0) == COOKED_BROADCAST
+    cursor.at += 16
+    return by_ethertype(be16(frame, 14))
+
+
+@parser
+def cooked_v2(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
+    """The same, in its second version."""
+    packet.broadcast = u8(frame, 10) == COOKED_BROADCAST
+    cursor.at += 20
+    return by_ethertype(be16(frame, 0))
+
+
+@parser
+def loopback(frame: Array, cursor: Cursor) -> Layer:
+    """BSD's loopback: an address family."""
+    family = u8(frame, 0) | u8(frame, 3)  # in either byte order
+    cursor.at += 4
+    return Layer.IP if family in LOOPBACK_IP_FAMILIES else Layer.NOT_IP
+
+
+@parser
+def nflog(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
+    """Netfilter's log: a list of attributes, of which one is the packet."""
+    at = 4
+    while at + 4 <= len(frame):
+        big_endian = u8(frame, at + 2) == 0  # the writer's byte order, told by the small type number
+        length = u16(frame, at, big_endian)
+        if u16(frame, at + 2, big_endian) == NFLOG_PAYLOAD:
+            cursor.at = at + 4
+            return Layer.IP if u8(frame, 0) in NFLOG_IP_FAMILIES else Layer.NOT_IP
+        if length < 4:
+            return reject(packet, SkipReason.BAD_LINK_HEADER)
+        at += round_up(length, 4)
+    return reject(packet, SkipReason.TRUNCATED)
+
+
+@parser
+def ppp(frame: Array, cursor: Cursor) -> Layer:
+    """RFC 1661, with or without HDLC's framing. Some captures of this link type are really Cisco's HDLC."""
+    at = cursor.at
+    if u8(frame, at) in CISCO_ADDRESSES:
+        return Layer.CISCO_HDLC
+    if be16(frame, at) == PPP_HDLC_FRAMING:
+        at += 2
+    if u8(frame, at) & 1:  # the protocol is compressed into one byte
+        protocol = u8(frame, at)
+        cursor.at = at + 1
+    else:
+        protocol = be16(frame, at)
+        cursor.at = at + 2
+    if protocol in PPP_IP:
+        return Layer.IP
+    return Layer.MPLS if protocol == PPP_MPLS else Layer.NOT_IP
+
+
+@parser
+def pppoe(cursor: Cursor) -> Layer:
+    """RFC 2516's session header."""
+    cursor.at += 6
+    return Layer.PPP
+
+
+@parser
+def cisco_hdlc(frame: Array, cursor: Cursor) -> Layer:
+    """An address, a control byte and an ethertype."""
+    cursor.at += 4
+    return by_ethertype(be16(frame, cursor.at - 2))
+
+
+@parser
+def radiotap(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
+    """The radio's header before an 802.11 frame. Only its flags matter, which follow the bitmaps and the timer."""
+    length, present = le16(frame, 2), le32(frame, 4)
+    if length > len(frame):
+        return reject(packet, SkipReason.TRUNCATED)
+    at = 8
+    while le32(frame, at - 4) & RADIOTAP_MORE and at + 4 <= length:
+        at += 4
+    if present & RADIOTAP_TIMER:
+        at = round_up(at, 8) + 8
+    flags = u8(frame, at) if present & RADIOTAP_FLAGS and at < length else 0
+    if length < 8 or flags & RADIOTAP_BAD_CHECKSUM:
+        return reject(packet, SkipReason.BAD_LINK_HEADER)
+    cursor.padded = (flags & RADIOTAP_PADDED) != 0
+    cursor.at = length
+    return Layer.WIFI
+
+
+@parser
+def wifi(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
+    """An 802.11 frame. Only unencrypted data frames go further."""
+    at = cursor.at
+    kind, flags = u8(frame, at), u8(frame, at + 1)
+    if ((kind >> 2) & 3) != WIFI_DATA or kind & WIFI_EMPTY:
+        return Layer.NOT_IP
+    if flags & WIFI_PROTECTED:
+        return reject(packet, SkipReason.ENCRYPTED_LINK)
+    length = 30 if (flags & WIFI_FOUR_ADDRESSES) == WIFI_FOUR_ADDRESSES else 24
+    aggregate = False
+    if kind & WIFI_QOS:
+        aggregate = at + length < len(frame) and (u8(frame, at + length) & WIFI_AGGREGATE) != 0
+        length += 6 if flags & WIFI_ORDERED else 2
+    if cursor.padded:
+        length = round_up(length, 4)
+    cursor.at += length + (14 if aggregate else 0)  # of an aggregate, the first part
+    return Layer.LLC
+
+
+@parser
+def fddi(cursor: Cursor) -> Layer:
+    """A control byte and two addresses."""
+    cursor.at += 13
+    return Layer.LLC
+
+
+@parser
+def llc(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
+    """802.2's header, which carries IP directly or by a SNAP ethertype."""
+    at = cursor.at
+    if be16(frame, at) == LLC_IP:
+        cursor.at += 3
+        return Layer.IP
+    if be16(frame, at) != SNAP:
+        return Layer.NOT_IP
+    if at + 8 > len(frame):
+        return reject(packet, SkipReason.TRUNCATED)
+    cursor.at += 8
+    return by_ethertype(be16(frame, at + 6)) if be16(frame, at + 3) == 0 else Layer.NOT_IP
+
+
+@parser
+def mpls(frame: Array, cursor: Cursor) -> Layer:
+    """One label of a stack (RFC 3032)."""
+    bottom = u8(frame, cursor.at + 2) & 1
+    cursor.at += 4
+    if not bottom:
+        return Layer.MPLS
+    nibble = u8(frame, cursor.at) >> 4  # MPLS does not say what it carries
+    if nibble in (4, 6):
+        return Layer.IP
+    if nibble == 0:  # a pseudowire's control word
+        cursor.at += 4
+    return Layer.ETHERNET

@@ -1,0 +1,97 @@
+"""Where a flow table's kernels put the flows and events that they yield, until Python collects them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from trafficd.core.endpoints import CLIENT
+from trafficd.core.events import Event
+from trafficd.core.flows import BATCH_SIZE, FlowBatch, FlowRow, WorkerOutput
+from trafficd.core.jit import inline
+from trafficd.core.rows import Array, Int64, Row, Rows, copy
+from trafficd.core.sequences import DataPacket, Sequences
+from trafficd.core.verdicts import VerdictRow
+from trafficd.flows.entry import FlowEntry, Segment
+from trafficd.flows.tcp import has_handshake
+
+MAX_PER_PACKET = 6  # more flows or events than one packet can cause
+
+
+class OutboxCounts(Row):
+    """How much the outbox holds."""
+
+    flows: Int64
+    events: Int64
+
+
+class Outbox(NamedTuple):
+    """Room for one `FlowBatch`, and as many events."""
+
+    counts: OutboxCounts
+    rows: Rows[FlowRow]
+    packets: Rows[DataPacket]
+    bounds: Array
+    verdicts: Rows[VerdictRow]
+    events: Rows[Event]
+
+    @staticmethod
+    def empty(packet_cap: int) -> "Outbox":
+        return Outbox(
+            OutboxCounts.new(),
+            FlowRow.zeros(BATCH_SIZE),
+            DataPacket.zeros(BATCH_SIZE * packet_cap),
+            np.zeros(BATCH_SIZE + 1, np.int64),
+            VerdictRow.zeros(BATCH_SIZE),
+            Event.zeros(BATCH_SIZE),
+        )
+
+    def collect(self) -> WorkerOutput:
+        """Copy everything out, which leaves it empty."""
+        flows = events = None
+        if count := self.counts.flows:
+            rows, bounds = copy(self.rows[:count]), self.bounds[: count + 1].copy()
+            sequences = Sequences(copy(self.packets[: bounds[-1]]), bounds, rows[FlowRow.proto].copy())
+            flows = FlowBatch(rows, sequences, copy(self.verdicts[:count]))
+        if self.counts.events:
+            events = copy(self.events[: self.counts.events])
+        self.counts.flows = self.counts.events = 0
+        return WorkerOutput(flows, events)
+
+
+@inline
+def is_full(outbox: Outbox) -> bool:
+    """Whether it must be collected before another packet is taken in."""
+    return max(outbox.counts.flows, outbox.counts.events) + MAX_PER_PACKET > BATCH_SIZE
+
+
+@inline
+def next_event(outbox: Outbox) -> Event:
+    """The row in which to write an event. It counts only once `keep_event` is called."""
+    return outbox.events[outbox.counts.events]
+
+
+@inline
+def keep_event(outbox: Outbox, clock: int, serial: int) -> None:
+    """Accept the event in `next_event`, with what puts it in order among those of other tables."""
+    event = next_event(outbox)
+    event.emitted = clock
+    event.serial = serial
+    outbox.counts.events += 1
+
+
+@inline
+def add_flow(outbox: Outbox, entry: FlowEntry, segments: Rows[Segment], verdict: VerdictRow) -> None:
+    """Copy in a flow, with its segments as a sequence."""
+    flow, place = entry.flow, outbox.counts.flows
+    outbox.rows[place] = flow
+    outbox.verdicts[place] = verdict
+
+    # Without a handshake the client is a guess from ports, which must not reach the classifier.
+    client = segments[0].side if flow.data_packets and not has_handshake(flow) else CLIENT
+    at = outbox.bounds[place]
+    for segment in segments[: flow.data_packets]:
+        outbox.packets[at].size = segment.size if segment.side == client else -segment.size
+        outbox.packets[at].gap = segment.gap
+        at += 1
+    outbox.bounds[place + 1] = at
+    outbox.counts.flows += 1

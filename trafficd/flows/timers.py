@@ -1,0 +1,146 @@
+"""What happens to flows as time passes: their openings are assessed, and they expire, or are evicted.
+
+As in NFStream, packets drive the clock. Work that fills the outbox stops, and goes on when it is called again.
+"""
+
+from trafficd.core.flows import EndReason, FlowState
+from trafficd.core.jit import inline, int64, kernel, routine
+from trafficd.core.times import SECOND
+from trafficd.flows import events, index, outbox, queues
+from trafficd.flows.entry import NO_SLOT
+from trafficd.flows.memory import (
+    MAX_OPENINGS,
+    PREFETCH_AHEAD,
+    Opening,
+    TableMemory,
+    prefetch_entry,
+    prefetch_segments,
+)
+from trafficd.flows.queues import Queue
+
+# The least valuable first. A flood makes half-open flows.
+EVICTION_ORDER = tuple(
+    state.value for state in (FlowState.OPENING, FlowState.CLOSED, FlowState.DATAGRAM, FlowState.ESTABLISHED)
+)
+RESERVED_SHARE = 8  # each state keeps one part in so many of a full table, or no handshake could complete
+AFTER_TIMERS = len(FlowState)  # the `exit_step` of a flow that a packet ends
+
+
+@inline
+def advance(table: TableMemory, clock: int) -> bool:
+    """Do all that is due by this clock. False if the outbox filled first."""
+    state, counters = table.state, table.counters
+    while state.assessed < counters.opened:
+        opening = table.openings[state.assessed % MAX_OPENINGS]
+        has_room = counters.opened - state.assessed < MAX_OPENINGS
+        if opening.due > clock and has_room:
+            break
+        if outbox.is_full(table.outbox):
+            return False
+        prefetch_entry(table, table.openings[(state.assessed + PREFETCH_AHEAD) % MAX_OPENINGS].slot)
+        if _is_current(table, opening):
+            _assess_opening(table, opening.slot, min(opening.due, clock), opening.serial)
+        state.assessed += 1
+    if clock < (state.second + 1) * SECOND:  # timeouts are in whole seconds
+        return True
+    return _expire(table, clock // SECOND)
+
+
+@inline
+def _is_current(table: TableMemory, opening: Opening) -> bool:
+    """False if its slot has since gone to a new flow."""
+    return table.entries[opening.slot].events.opened + events.OPENING_DELAY == opening.due
+
+
+@inline
+def _assess_opening(table: TableMemory, slot: int, clock: int, serial: int) -> None:
+    """Make the event of this flow's opening, unless that has been done."""
+    entry = table.entries[slot]
+    if entry.events.unassessed and events.from_opening(entry, outbox.next_event(table.outbox)):
+        outbox.keep_event(table.outbox, clock, serial)
+    entry.events.unassessed = False
+
+
+@routine
+def _expire(table: TableMemory, second: int) -> bool:
+    """Finish the flows that have been idle too long. False if the outbox filled first."""
+    for queue in table.queues:
+        while queue.length and second - table.entries[queue.oldest].touched > queue.timeout:
+            if outbox.is_full(table.outbox):
+                return False
+            _finish_oldest(table, queue, EndReason.TIMEOUT)
+    table.state.second = max(table.state.second, second)
+    return True
+
+
+@inline
+def evict(table: TableMemory) -> None:
+    """Free one slot of a full table."""
+    for flow_state in EVICTION_ORDER:
+        queue = table.queues[flow_state]
+        if queue.length * RESERVED_SHARE > table.counters.capacity:
+            _finish_oldest(table, queue, EndReason.FORCED)
+            table.counters.evicted += 1
+            return
+
+
+@kernel
+def drain(table: TableMemory, clock: int, serial: int) -> bool:
+    """Finish every flow, leaving the table ready for another source. False if the outbox filled first."""
+    state = table.state
+    state.clock, state.serial = clock, serial
+    while state.assessed < table.counters.opened:
+        if outbox.is_full(table.outbox):
+            return False
+        opening = table.openings[state.assessed % MAX_OPENINGS]
+        if _is_current(table, opening):
+            entry = table.entries[opening.slot]
+            if events.is_too_young(entry, clock):
+                entry.events.unassessed = False
+            _assess_opening(table, opening.slot, opening.due, opening.serial)
+        state.assessed += 1
+    for queue in table.queues:
+        while queue.length:
+            if outbox.is_full(table.outbox):
+                return False
+            _finish_oldest(table, queue, EndReason.SHUTDOWN)
+    state.second = 0
+    return True
+
+
+@inline
+def _finish_oldest(table: TableMemory, queue: Queue, reason: EndReason) -> None:
+    """Those behind it are likely to go next, so they are prefetched."""
+    slot = int64(queue.oldest)
+    next_slot = int64(table.entries[slot].links.newer)
+    following = table.entries[next_slot]
+    prefetch_entry(table, following.links.newer)
+    prefetch_segments(table, next_slot, following.flow.data_packets)
+    index.prefetch_bucket(table.buckets, int64(following.links.hash))
+    finish(table, slot, reason)
+
+
+@routine
+def finish(table: TableMemory, slot: int, reason: EndReason) -> None:
+    """Report a flow, and free its slot."""
+    state, entry = table.state, table.entries[slot]
+    _assess_opening(table, slot, state.clock, state.serial)
+    report(table, slot, reason)
+    index.remove(table.buckets, entry.links.hash, slot)
+    queues.unlink(table.queues[entry.flow.state], table.entries, slot)
+    entry.links.in_use = False
+    table.free_slots[state.free_count] = slot
+    state.free_count += 1
+    table.counters.active -= 1
+
+
+@routine
+def report(table: TableMemory, slot: int, reason: EndReason) -> None:
+    """Put a copy of a flow in the outbox, with its early verdict if that still holds."""
+    entry = table.entries[slot]
+    flow = entry.flow
+    flow.end_reason = reason
+    flow.exit_serial = table.state.serial
+    flow.exit_step = flow.state if reason in (EndReason.TIMEOUT, EndReason.SHUTDOWN) else AFTER_TIMERS
+    verdict = table.verdicts[slot if entry.tcp.classified else NO_SLOT]
+    outbox.add_flow(table.outbox, entry, table.segments[slot, :], verdict)

@@ -1,0 +1,99 @@
+"""Every protocol that trafficd knows by name: the transports, and the applications with their aliases and ports."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+# A transport is known by its IP protocol number, which EVE and the code both call `proto`.
+ICMP, TCP, UDP, ICMPV6 = 1, 6, 17, 58
+TRANSPORT_NAMES = {ICMP: "ICMP", TCP: "TCP", UDP: "UDP", ICMPV6: "IPv6-ICMP"}  # as EVE spells them
+WITH_PORTS = (TCP, UDP)
+ICMP_VERSIONS = (ICMP, ICMPV6)
+
+# ICMP's types.
+ECHO_REQUEST, ECHO_REQUEST_V6 = 8, 128
+
+# Counts and anomaly models are kept by family, in which both versions of ICMP are one. Baselines store this order.
+FAMILIES = ("tcp", "udp", "icmp")
+FAMILY_OF = np.full(256, FAMILIES.index("icmp"))  # by proto; kernels can index it too
+FAMILY_OF[TCP] = FAMILIES.index("tcp")
+FAMILY_OF[UDP] = FAMILIES.index("udp")
+
+OTHER = "other"  # the label of examples that should come out unknown
+UNKNOWN = "unknown"  # the label of a flow that fits no class
+MAX_LABEL_LENGTH = 200  # characters; far beyond any protocol's or app's name
+
+
+class Application(NamedTuple):
+    """An application protocol. Its ports serve notices and reports, and never reach the classifier."""
+
+    name: str
+    ports: Mapping[int, tuple[int, ...]]  # by transport, the best known first
+    aliases: tuple[str, ...] = ()  # Zeek's, Suricata's and Wireshark's names for it
+    negotiated: bool = False  # another connection picks its port, so that no port is wrong for it
+
+
+APPLICATIONS = {
+    application.name: application
+    for application in (
+        Application("bittorrent", {}),
+        Application("dcerpc", {TCP: (135,)}, ("dce_rpc",)),
+        Application("dnp3", {TCP: (20000,)}, ("dnp3_tcp",)),
+        Application("dns", {TCP: (53,)}),
+        Application("ftp", {TCP: (21,)}),
+        Application("ftp-data", {}, negotiated=True),
+        Application("http", {TCP: (80,)}),
+        Application("imap", {TCP: (143,)}),
+        Application("irc", {TCP: (6667,)}),
+        Application("krb5", {TCP: (88,)}, ("krb", "krb_tcp", "kerberos")),
+        Application("ldap", {TCP: (389,)}, ("ldap_tcp",)),
+        Application("modbus", {TCP: (502,)}, ("mbtcp",)),
+        Application("mqtt", {TCP: (1883,)}),
+        Application("mysql", {TCP: (3306,)}),
+        Application("pgsql", {TCP: (5432,)}, ("postgresql",)),
+        Application("pop3", {TCP: (110,)}, ("pop",)),
+        Application("rdp", {TCP: (3389,)}),
+        Application("redis", {TCP: (6379,)}, ("resp",)),
+        Application("rfb", {TCP: (5900,)}, ("vnc",)),
+        Application("sip", {TCP: (5060,)}),
+        Application("smb", {TCP: (139, 445)}, ("smb2",)),
+        Application("smtp", {TCP: (25, 587)}),
+        Application("ssh", {TCP: (22,)}),
+        Application("telnet", {TCP: (23,)}),
+        Application("tls", {TCP: (443, 465, 636, 853, 993, 995, 5061, 8883)}, ("ssl",)),
+        Application("xmpp", {TCP: (5222, 5269)}),
+    )
+}
+
+# The application to which each well-known (transport, port) belongs.
+PORT_OWNERS = {
+    (proto, port): application.name
+    for application in APPLICATIONS.values()
+    for proto, ports in application.ports.items()
+    for port in ports
+}
+
+# UDP services that attackers use to reflect floods: QOTD, chargen, DNS, portmap, NTP, SNMP, CLDAP and memcached.
+# None of them keeps sending unasked.
+AMPLIFIER_PORTS = (17, 19, 53, 111, 123, 161, 389, 11211)
+
+_NAME_OF_ALIAS = {alias: application.name for application in APPLICATIONS.values() for alias in application.aliases}
+_TRANSPORT_OF_TEXT = {
+    spelling: proto for proto, name in TRANSPORT_NAMES.items() for spelling in (name.lower(), str(proto))
+}
+
+
+def our_name(name: str) -> str:
+    """Another tool's name for an application, as ours. A name that we do not know stays as it is."""
+    return _NAME_OF_ALIAS.get(name, name)
+
+
+def usual_ports(name: str, proto: int) -> tuple[int, ...]:
+    """A class's well-known ports on one transport. A class that is not in `APPLICATIONS` has none."""
+    return APPLICATIONS[name].ports.get(proto, ()) if name in APPLICATIONS else ()
+
+
+def parse_transport(text: str) -> int | None:
+    """The transport with this name or number, in any letter case, or None if there is none."""
+    return _TRANSPORT_OF_TEXT.get(text.strip().lower())

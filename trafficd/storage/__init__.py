@@ -1,0 +1,1 @@
+"""Users' files: reading text, writing atomically, sparing what must not be overwritten, and stored arrays."""

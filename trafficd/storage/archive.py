@@ -1,0 +1,112 @@
+"""Models, baselines and inventories on disk: a NumPy archive of plain arrays and a JSON header. None of it is run."""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any, BinaryIO, Generic, NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
+
+from trafficd.core.errors import InputError
+from trafficd.core.rows import Array
+from trafficd.storage.atomic import atomic_write
+
+H = TypeVar("H")
+
+MAX_BYTES = 1 << 30  # unpacked: twice the largest bank that training makes
+
+# All that zipfile, numpy and msgspec raise on damaged bytes.
+DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    msgspec.DecodeError,
+    TokenError,
+    AttributeError,
+    KeyError,
+    ValueError,
+    EOFError,
+    RuntimeError,
+    MemoryError,
+    OSError,
+    OverflowError,
+    SyntaxError,
+    TypeError,
+)
+
+
+class _Identity(msgspec.Struct):
+    """The part of the header that every kind and version has."""
+
+    format: str
+    version: int
+
+
+class Contents(NamedTuple, Generic[H]):
+    """An open archive."""
+
+    version: int
+    header: H
+    members: Mapping[str, Any]
+
+    def array(self, name: str, dtype: type) -> Array:
+        """Unpack one array, which must be of this type."""
+        array = np.ascontiguousarray(self.members[name])
+        require(array.dtype == dtype, name)
+        return array
+
+
+class Format(NamedTuple, Generic[H]):
+    """One kind of archive."""
+
+    kind: str
+    version: int  # that is written; all earlier ones are read too
+    header_type: type[H]
+
+    def save(self, path: Path, header: H, arrays: Mapping[str, Any]) -> None:
+        """Write atomically, and through to the disk."""
+        identity = _Identity(f"trafficd {self.kind}", self.version)
+        text = msgspec.json.encode(msgspec.to_builtins(identity) | msgspec.to_builtins(header))
+        with atomic_write(path) as output:
+            np.savez_compressed(output.file, header=np.frombuffer(text, np.uint8), **arrays)
+            output.file.flush()
+            with suppress(OSError):  # a pipe cannot be synced
+                os.fsync(output.file.fileno())
+
+    @contextmanager
+    def open(self, file: BinaryIO, name: object) -> Iterator[Contents[H]]:
+        """Read an archive, whose name is for messages. What the block finds wrong with it is reported as damage."""
+        if file.read(2) != b"PK":
+            raise InputError(name, f"not a trafficd {self.kind}")
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as members:
+                if "header" not in members:
+                    raise InputError(name, f"not a trafficd {self.kind}")
+                if members.zip and sum(member.file_size for member in members.zip.infolist()) > MAX_BYTES:
+                    limit = f"{MAX_BYTES >> 30} GiB, the limit for a {self.kind}"
+                    raise InputError(name, f"it unpacks to more than {limit}")
+                text = bytes(members["header"].data)
+                version = self._version_of(text, name)
+                yield Contents(version, msgspec.json.decode(text, type=self.header_type), members)
+        except DAMAGE as error:
+            raise InputError(name, f"damaged {self.kind}: {error}") from error
+
+    def _version_of(self, header: bytes, name: object) -> int:
+        """The archive's version, if it is of this kind and can be read."""
+        found = msgspec.json.decode(header, type=_Identity)
+        if found.format != f"trafficd {self.kind}":
+            raise InputError(name, f"a {found.format[:40]}, not a {self.kind}")
+        if not 1 <= found.version <= self.version:
+            cause = f"{self.kind} format {found.version} needs another release; this reads {self.version}"
+            raise InputError(name, cause)
+        return found.version
+
+
+def require(condition: object, name: str) -> None:
+    """Inside `Format.open`, report this part of the archive as damaged unless the condition holds."""
+    if not condition:
+        raise ValueError(f"`{name}` is not as it should be")
