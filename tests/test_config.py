@@ -4,8 +4,10 @@ import msgspec
 import pytest
 from running import ROOT
 
-from trafficd.config import Config, load_config
+from trafficd.config import Config, TrainingSettings, load_config
 from trafficd.core.errors import InputError
+from trafficd.hmm.bank import MAX_PROFILES
+from trafficd.hmm.symbols import CHANNELS
 
 
 def test_the_commented_settings_are_the_defaults_and_all_of_them():
@@ -38,3 +40,8 @@ def test_a_wrong_setting_is_named(text, named, tmp_path):
     (tmp_path / "c.yaml").write_text(text)
     with pytest.raises(InputError, match=named):
         load_config(tmp_path / "c.yaml")
+
+
+def test_the_limits_of_training_are_those_of_a_bank():
+    limits = {field.name: field.type for field in msgspec.inspect.type_info(TrainingSettings).fields}
+    assert (limits["features"].max_length, limits["max_profiles"].le) == (CHANNELS, MAX_PROFILES)

@@ -11,9 +11,6 @@ TRANSPORT_NAMES = {ICMP: "ICMP", TCP: "TCP", UDP: "UDP", ICMPV6: "IPv6-ICMP"}  #
 WITH_PORTS = (TCP, UDP)
 ICMP_VERSIONS = (ICMP, ICMPV6)
 
-# ICMP's types.
-ECHO_REQUEST, ECHO_REQUEST_V6 = 8, 128
-
 # Counts and anomaly models are kept by family, in which both versions of ICMP are one. Baselines store this order.
 FAMILIES = ("tcp", "udp", "icmp")
 FAMILY_OF = np.full(256, FAMILIES.index("icmp"))  # by proto; kernels can index it too

@@ -149,6 +149,6 @@ def test_smoothed_emissions_are_probabilities():
     rng = np.random.default_rng(0)
     kernel = rng.random((7, 7)) * (SIDES[:, None] == SIDES)
     spread = kernel / kernel.sum(axis=1, keepdims=True) / PLAIN.background
-    odds = Alphabet(PLAIN.background, PLAIN.family, PLAIN.cluster, spread).odds(rng.poisson(0.5, (9, 7)) * 0.7)
+    odds = Alphabet(PLAIN.background, PLAIN.subalphabet, PLAIN.cluster, spread).odds(rng.poisson(0.5, (9, 7)) * 0.7)
     assert odds.min() > 0
     np.testing.assert_allclose((odds * PLAIN.background)[:, 1:].reshape(9, 2, 3).sum(axis=2), 1)

@@ -1,4 +1,4 @@
-"""Stage 5: from events and labelled flows to alerts. `engine` is what the pipeline calls.
+"""From events and labelled flows to alerts. `engine` is what the pipeline calls.
 
 An *alarm* is an alert that the HMMs of normal traffic raise: events become symbols of `streams`, the `detector`
 scores those against a `baseline`, `naming` chooses a kind, and `incidents` merges the repeats.

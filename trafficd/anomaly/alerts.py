@@ -11,7 +11,8 @@ from trafficd.protocols import TRANSPORT_NAMES
 DENIAL, LEAK = "Attempted Denial of Service", "Attempted Information Leak"
 SUSPECT, MISC = "Potentially Bad Traffic", "Misc activity"
 
-NOTICE = 3  # the severity of notices; alarms have 1 or 2
+NOTICE = 3  # the severity that makes an alert a notice; alarms have 1 or 2
+SCORES = "{rate:,.0f}/s, score {score:.0f} < {threshold:.0f}"  # the evidence of every alarm
 
 
 class Signature(NamedTuple):
@@ -21,7 +22,9 @@ class Signature(NamedTuple):
     text: str
     category: str
     severity: int
-    evidence: str = "{rate:,.0f}/s, score {score:.0f} < {threshold:.0f}"  # filled in from the details, and `port`
+    evidence: str  # a format, filled in from the alert's details and its destination `port`
+    is_sweep: bool = False  # it has many targets, and no one victim
+    is_reflected: bool = False  # third parties send it on, so that all its packets have only the victim in common
 
     @property
     def is_notice(self) -> bool:
@@ -29,15 +32,15 @@ class Signature(NamedTuple):
 
 
 SIGNATURES: dict[AlertKind, Signature] = {
-    "land": Signature(1900001, "Land attack", DENIAL, 1),
-    "ping-of-death": Signature(1900002, "Ping of death", DENIAL, 1),
-    "syn-flood": Signature(1900003, "SYN flood", DENIAL, 2),
-    "ping-flood": Signature(1900004, "Ping flood", DENIAL, 2),
-    "smurf": Signature(1900005, "Smurf attack", DENIAL, 2),
-    "udp-flood": Signature(1900006, "UDP flood", DENIAL, 2),
-    "port-scan": Signature(1900007, "Port scan", LEAK, 2),
-    "host-sweep": Signature(1900008, "Host sweep", LEAK, 2),
-    "header-anomaly": Signature(1900009, "Header anomaly", SUSPECT, 2),
+    "land": Signature(1900001, "Land attack", DENIAL, 1, SCORES),
+    "ping-of-death": Signature(1900002, "Ping of death", DENIAL, 1, SCORES),
+    "syn-flood": Signature(1900003, "SYN flood", DENIAL, 2, SCORES),
+    "ping-flood": Signature(1900004, "Ping flood", DENIAL, 2, SCORES),
+    "smurf": Signature(1900005, "Smurf attack", DENIAL, 2, SCORES, is_reflected=True),
+    "udp-flood": Signature(1900006, "UDP flood", DENIAL, 2, SCORES),
+    "port-scan": Signature(1900007, "Port scan", LEAK, 2, SCORES),
+    "host-sweep": Signature(1900008, "Host sweep", LEAK, 2, SCORES, is_sweep=True),
+    "header-anomaly": Signature(1900009, "Header anomaly", SUSPECT, 2, SCORES),
     "beacon": Signature(1900010, "Connections at a steady period", MISC, NOTICE, "port {port} every {period} s"),
     "wrong-port": Signature(1900011, "Protocol on another's well-known port", MISC, NOTICE, "{label} on port {port}"),
     "service-changed": Signature(
@@ -57,7 +60,7 @@ class Alert:
     dest: Address  # the victim or server
     ports: tuple[int, int]  # for ICMP, the first is the type
     interface: int  # its number in `Interfaces`
-    details: dict[str, Any] = field(default_factory=dict)  # written under `trafficd` in its record
+    details: dict[str, Any] = field(default_factory=dict)  # under `trafficd`; `sources` and `targets` are read below
     flow_id: int | None = None  # if it is about one flow
     until: int = 0  # the time of its incident's latest anomaly; 0 for a notice
 
@@ -110,4 +113,4 @@ class Alert:
     @property
     def evidence(self) -> str:
         """Its details, in a few words."""
-        return self.signature.evidence.format(port=self.ports[1], **self.details)
+        return self.signature.evidence.format_map({"port": self.ports[1]} | self.details)

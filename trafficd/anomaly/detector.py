@@ -36,13 +36,13 @@ class Anomaly(Row):
 
     event: Int64  # the index of the event that set it off
     role: Int64  # the `Role` of the stream's host in that event
-    serial: Int64  # of the stream
+    stream_id: Int64
     score: Float64  # of its window, in nats
     rate: Float64  # failures a second, since they began
     peers: Int64  # in those failures; at least 1
     suspect_high: Int64  # as in `Stream`
     suspect_low: Int64
-    has_suspect: Bool  # that one peer is behind most failures
+    has_suspect: Bool  # that one peer is well ahead in the vote
     length: Int64  # symbols in the window
     symbols: Annotated[Vector[Int16], WINDOW]  # the oldest first
     scores: Annotated[Vector[Float32], WINDOW]  # of each
@@ -51,7 +51,7 @@ class Anomaly(Row):
 class Trace(Row):
     """The symbol that an event made in one stream, for learning a baseline."""
 
-    serial: Int64  # of the stream
+    stream_id: Int64
     symbol: Int16  # or `NO_SYMBOL`
     family: Int16
 
@@ -87,6 +87,7 @@ class Detector:
 
 @kernel
 def _detect(context: _Context, events: Rows[Event], anomalies: Rows[Anomaly], traces: Rows[Trace]) -> int:
+    """Take each event through both its streams. Returns how many anomalies were filled in."""
     table, count = context.table, 0
     for i in range(len(events)):
         prefetch_streams(table, events[min(i + PREFETCH_EVENTS, len(events) - 1)])
@@ -99,7 +100,7 @@ def _detect(context: _Context, events: Rows[Event], anomalies: Rows[Anomaly], tr
             symbol = make_symbol(table.tags[slot], stream, event, role, event_type, novelty)
             if len(traces):
                 trace = traces[i, role]
-                trace.serial, trace.symbol, trace.family = stream.serial, symbol, family
+                trace.stream_id, trace.symbol, trace.family = stream.id, symbol, family
             if symbol == NO_SYMBOL:
                 continue
             score = _slide_window(context, stream, family, symbol)
@@ -149,14 +150,15 @@ def _update_cusum(stream: Stream, symbol_score: float, threshold: float) -> bool
 
 @inline
 def _copy_evidence(stream: Stream, clock: int, anomaly: Anomaly) -> None:
-    anomaly.serial = stream.serial
+    """Fill in all that the anomaly takes from its stream."""
+    anomaly.stream_id = stream.id
     anomaly.score = stream.score
     anomaly.peers = max(stream.peers, 1)
     anomaly.rate = 1.0
     if stream.failures > 1:
         anomaly.rate = stream.failures * SECOND / max(clock - stream.first_failure, MIN_DURATION)
     anomaly.suspect_high, anomaly.suspect_low = stream.suspect_high, stream.suspect_low
-    # The vote always leaves someone. A lead of a third of the failures means that two thirds are that peer's.
+    # The vote always leaves someone, so it must lead by a third of the failures, or of a window if there are more.
     anomaly.has_suspect = 3 * stream.suspect_votes > min(stream.failures, WINDOW)
     anomaly.length = min(stream.length, WINDOW)
     for i in range(anomaly.length):

@@ -14,13 +14,13 @@ from trafficd.anomaly.incidents import Incidents
 from trafficd.anomaly.wrong_ports import WrongPorts
 from trafficd.config import AnomalySettings
 from trafficd.core.events import Event
-from trafficd.core.flows import EndReason, FlowBatch, FlowRow
+from trafficd.core.flows import FlowBatch, FlowRow, is_final
 from trafficd.core.rows import Rows
 from trafficd.inventory.services import ServiceChange
 
 
 class AlertEngine:
-    """One sensor's alerts. A rule on events belongs in `on_events`, and one on labelled flows in `on_flows`."""
+    """One sensor's alerts. A rule on events belongs in `on_events`, and one on flows in `on_flows`."""
 
     def __init__(self, settings: AnomalySettings, baseline: Baseline, classes: list[str]) -> None:
         self.detector = Detector(baseline, settings.streams)
@@ -51,7 +51,11 @@ class AlertEngine:
         return self._admit([*alarms, *self._beacons.notices(events)])
 
     def on_flows(self, flows: FlowBatch, changes: Iterable[ServiceChange] = ()) -> list[Alert]:
-        """The alerts that these decided or finished flows raise. Those that raise one, now or before, are marked."""
+        """The alerts that these flows raise. Those that raise one, now or before, are marked.
+
+        They are of every transport, labelled or not. One flow may come several times: when it is decided, at each
+        active timeout, and when it is finished.
+        """
         alerts = []
         if self._settings.enabled:
             alerts = self._admit([*self._wrong_ports.notices(flows), *map(_service_changed, changes)])
@@ -60,7 +64,7 @@ class AlertEngine:
             ids = flows.rows[FlowRow.id]
             alerted = np.isin(ids, list(self._alerted_flows))
             flows.rows[FlowRow.alerted] = alerted
-            self._alerted_flows -= set(ids[alerted & (flows.rows[FlowRow.end_reason] != EndReason.ACTIVE)].tolist())
+            self._alerted_flows -= set(ids[alerted & is_final(flows.rows)].tolist())
         return alerts
 
     def _admit(self, alerts: list[Alert]) -> list[Alert]:

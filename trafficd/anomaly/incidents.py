@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from trafficd.anomaly.alerts import Alert
+from trafficd.anomaly.alerts import SIGNATURES, Alert
 from trafficd.anomaly.alphabet import Role
 from trafficd.anomaly.detector import Anomaly
 from trafficd.anomaly.naming import UNNAMED, Attack, name_attack, window_of
@@ -12,7 +12,7 @@ from trafficd.core.endpoints import Address, to_address
 from trafficd.core.events import RECEIVER, SENDER, Event
 from trafficd.core.rows import Array, Rows
 from trafficd.core.times import SECOND
-from trafficd.protocols import FAMILY_OF, TCP
+from trafficd.protocols import FAMILY_OF, WITH_PORTS
 
 TIMEOUT = 60 * SECOND  # without an anomaly, after which an incident is over: six of a stream's reports
 MAX_HOSTS = 1 << 14  # in incidents; it bounds memory, and those longest unmentioned are forgotten
@@ -52,25 +52,30 @@ class Incidents:
             alarm = _make_alarm(anomaly, event, attack, hosts, thresholds[FAMILY_OF[event.proto]])
             if not name_attacks:
                 alarm.kind = UNNAMED
-            if self._opens_incident(alarm, attack.kind, _parties(anomaly, attack, hosts), int(event.clock)):
+            parties, clock = _parties(anomaly, attack, hosts), int(event.clock)
+            first_alarm = self._find(attack.kind, parties, clock) or alarm
+            first_alarm.until = alarm.time
+            self._record(attack.kind, parties, Incident(first_alarm, clock))
+            if first_alarm is alarm:
                 yield alarm
 
-    def _opens_incident(self, alarm: Alert, kind: AlertKind, parties: list[Party], clock: int) -> bool:
-        """Open an incident, or join one that a party is in. What has no name is taken for a side effect of any."""
-        first = alarm
+    def _find(self, kind: AlertKind, parties: list[Party], clock: int) -> Alert | None:
+        """The alarm of an open incident that a party is in. What has no name is taken for a side effect of any."""
+        found = None
         for host, is_victim in parties:
             for key, incident in self._open.get(host, {}).items():
                 if clock - incident.clock < TIMEOUT and (kind == UNNAMED or key == (kind, is_victim)):
-                    first = incident.alarm
-        first.until = alarm.time
+                    found = incident.alarm
+        return found
 
+    def _record(self, kind: AlertKind, parties: list[Party], incident: Incident) -> None:
+        """Each party is now in this incident."""
         for host, is_victim in parties:
             incidents = self._open.pop(host, {})
-            incidents[kind, is_victim] = Incident(first, clock)
+            incidents[kind, is_victim] = incident
             self._open[host] = incidents
         while len(self._open) > MAX_HOSTS:
             del self._open[next(iter(self._open))]
-        return first is alarm
 
 
 def _hosts(anomaly: Anomaly, event: Event) -> list[Address]:
@@ -88,7 +93,7 @@ def _victim_end(attack: Attack) -> int:
 def _parties(anomaly: Anomaly, attack: Attack, hosts: list[Address]) -> list[Party]:
     """The stream's own host, and its suspect if it has one."""
     victim = _victim_end(attack)
-    if attack.kind == "smurf":  # its requests and its replies have only the victim in common
+    if SIGNATURES[attack.kind].is_reflected:
         return [Party(hosts[victim], True)]
     ends = [end for end in Role if end == anomaly.role or anomaly.has_suspect]
     return [Party(hosts[end], end == victim) for end in ends]
@@ -98,7 +103,7 @@ def _make_alarm(anomaly: Anomaly, event: Event, attack: Attack, hosts: list[Addr
     """Its destination is the victim. `docs/records.md` describes the details."""
     victim = _victim_end(attack)
     details: dict[str, Any] = {}
-    if attack.kind == "host-sweep":
+    if SIGNATURES[attack.kind].is_sweep:
         details["targets"] = int(anomaly.peers)
     else:
         details["victim"] = str(hosts[victim])
@@ -111,7 +116,7 @@ def _make_alarm(anomaly: Anomaly, event: Event, attack: Attack, hosts: list[Addr
         "window": [str(symbol) for symbol in window_of(anomaly)],
     }
     src_port, dest_port = event.port.tolist()
-    if attack.sender_is_victim and event.proto == TCP:  # ICMP's are a type and its counterpart, and stay
+    if attack.sender_is_victim and event.proto in WITH_PORTS:  # ICMP's are a type and its counterpart, and stay
         src_port, dest_port = dest_port, src_port
     return Alert(
         kind=attack.kind,

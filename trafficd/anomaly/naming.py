@@ -13,6 +13,7 @@ UNNAMED: AlertKind = "header-anomaly"
 
 # UDP to many ports is a scan below both of these, and a flood otherwise: probes are nearly empty, and await replies.
 MAX_PROBE_RATE, MAX_PROBE_SIZE = 2000, 100  # a second; bytes
+BACKSCATTER_BUCKET = 2  # from 12 a second, SYN-ACKs to all and sundry answer a flood; fewer may be lost SYNs
 
 FAILED_OPENINGS = {EventType.REFUSED, EventType.UNANSWERED, EventType.RETRIED, EventType.HALF_OPEN, EventType.CHATTER}
 
@@ -45,7 +46,7 @@ def name_attack(anomaly: Anomaly, event: Event) -> Attack:
             return Attack("ping-flood", sender_is_victim=True)
         if is_icmp:
             return Attack("smurf")
-        if event.proto == TCP and is_source and novelty != Novelty.SAME and bucket > 1:  # backscatter too
+        if event.proto == TCP and is_source and novelty != Novelty.SAME and bucket >= BACKSCATTER_BUCKET:
             return Attack("syn-flood", sender_is_victim=True)
         if event.proto == UDP:
             return Attack("udp-flood")

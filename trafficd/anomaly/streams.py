@@ -19,12 +19,12 @@ from trafficd.hmm.ergodic import STATES
 from trafficd.protocols import FAMILY_OF
 
 WINDOW = 32  # symbols scored together: under a second of the slowest flood, yet too many to be odd by chance
-WAYS = 4  # slots that a stream may take, whose tags fill two cache lines
+WAYS = 4  # slots that a stream may take, whose tags fit in two cache lines
 IDLE_TIMEOUT = 60 * SECOND  # after it a stream starts afresh: its rates have long decayed, and its incident is over
 CONTACTS = 1 << 18  # slots for recent pairs of hosts and their ports: 2 MB, which stays in cache
 
 
-class Tag(Row):
+class StreamTag(Row):
     """The few bytes of a stream that a look-up touches, kept apart from the rest."""
 
     key: Int64  # a hash of its host, role and family; never 0
@@ -36,7 +36,7 @@ class Tag(Row):
 class Stream(Row):
     """What is known of one stream."""
 
-    serial: Int64  # counts the streams as they start
+    id: Int64  # streams are numbered as they start
     # For making symbols:
     last_success: Int64  # the clock at the latest that became a symbol
     last_size: Int64  # of its latest unanswered datagram, or -1
@@ -74,7 +74,7 @@ class StreamTable(NamedTuple):
     """`tags` and `streams` are indexed by slot."""
 
     shared: SharedState
-    tags: Rows[Tag]
+    tags: Rows[StreamTag]
     streams: Rows[Stream]
     contacts: Array  # see `symbols._seen_lately`
 
@@ -82,7 +82,7 @@ class StreamTable(NamedTuple):
     def empty(capacity: int) -> "StreamTable":
         """For so many streams, rounded up to a power of two."""
         size = 1 << (capacity - 1).bit_length()
-        return StreamTable(SharedState.new(), Tag.zeros(size), Stream.zeros(size), np.zeros(CONTACTS, np.int64))
+        return StreamTable(SharedState.new(), StreamTag.zeros(size), Stream.zeros(size), np.zeros(CONTACTS, np.int64))
 
 
 @inline
@@ -129,7 +129,7 @@ def find_or_start(table: StreamTable, event: Event, role: int) -> int:
         tag.activity = 0.0
         tag.has_failures = False
         table.shared.streams_started += 1
-        stream.serial = table.shared.streams_started
+        stream.id = table.shared.streams_started
         stream.length = stream.last_success = 0
         stream.last_size = -1
     return slot

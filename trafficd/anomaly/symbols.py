@@ -5,13 +5,14 @@ import math
 import numpy as np
 
 from trafficd.anomaly.alphabet import EVENT_TYPES, Novelty, Role, rate_bucket, symbol_number
-from trafficd.anomaly.streams import CONTACTS, IDLE_TIMEOUT, SharedState, Stream, StreamTable, Tag, key_of
+from trafficd.anomaly.streams import CONTACTS, IDLE_TIMEOUT, SharedState, Stream, StreamTable, StreamTag, key_of
 from trafficd.core.bits import LOW_32, hash_mix
 from trafficd.core.events import IS_SUCCESS, RECEIVER, SENDER, Event, EventType
 from trafficd.core.jit import inline, int64
+from trafficd.core.packets import is_echo_request
 from trafficd.core.rows import Array
 from trafficd.core.times import SECOND
-from trafficd.protocols import ECHO_REQUEST, ECHO_REQUEST_V6, ICMP_VERSIONS, TCP, UDP
+from trafficd.protocols import ICMP_VERSIONS, TCP, UDP
 
 NO_SYMBOL = -1
 
@@ -77,7 +78,7 @@ def _seen_lately(contacts: Array, key: int, clock: int) -> bool:
 
 
 @inline
-def make_symbol(tag: Tag, stream: Stream, event: Event, role: int, event_type: int, novelty: int) -> int:
+def make_symbol(tag: StreamTag, stream: Stream, event: Event, role: int, event_type: int, novelty: int) -> int:
     """The event as a symbol of this stream, or `NO_SYMBOL`.
 
     A rate is a count that decays by a factor of e each second, and so estimates events a second.
@@ -113,8 +114,8 @@ def _type_in_stream(stream: Stream, event: Event, role: int, event_type: int) ->
     if event.proto in ICMP_VERSIONS:
         if role == Role.SOURCE and event_type in (EventType.ECHO.value, EventType.ERROR.value):
             return EventType.ANSWERED.value  # monitors and routers send these to many
-        is_echo_request = event.port[SENDER] in (ECHO_REQUEST, ECHO_REQUEST_V6)
-        if role == Role.DESTINATION and event_type == EventType.UNSEEN and is_echo_request:
+        is_request = is_echo_request(event.proto, event.port[SENDER])
+        if role == Role.DESTINATION and event_type == EventType.UNSEEN and is_request:
             return EventType.ECHO.value  # a ping flood is one whether or not it is answered
     elif event.proto == UDP and event_type in (EventType.UNANSWERED.value, EventType.UNASKED.value):
         size_differs = stream.last_size >= 0 and stream.last_size != event.size

@@ -11,7 +11,7 @@ from trafficd.anomaly.alerts import Alert
 from trafficd.core.endpoints import SERVER
 from trafficd.core.flows import FlowBatch, FlowRow
 from trafficd.core.times import HOUR
-from trafficd.core.verdicts import CONFIDENT, NO_CLASS, UnknownReason, VerdictRow
+from trafficd.core.verdicts import NO_CLASS, VerdictRow, is_confident
 from trafficd.protocols import APPLICATIONS, FAMILIES, FAMILY_OF, PORT_OWNERS
 
 REPEAT_AFTER = HOUR  # for one service and label: a reminder that does not bury other alerts
@@ -19,7 +19,7 @@ MAX_REMEMBERED = 1 << 16  # services; it bounds memory, and past it all are forg
 
 
 class WrongPorts:
-    """One notice an hour for each service."""
+    """At most one notice for a service and label, among flows that start within an hour of it."""
 
     def __init__(self, classes: list[str]) -> None:
         self._reported: dict[tuple[int, ...], int] = {}  # when, by service and label
@@ -39,8 +39,7 @@ class WrongPorts:
         rows, _, verdicts = flows
         protos, ports, best = rows[FlowRow.proto], rows[FlowRow.port][:, SERVER], verdicts[VerdictRow.best]
         owners = self._owners[FAMILY_OF[protos], ports]
-        is_labelled = verdicts[VerdictRow.reason] == UnknownReason.NONE
-        is_sure = is_labelled & (verdicts[VerdictRow.confidence] >= CONFIDENT) & self._can_be_wrong[best]
+        is_sure = is_confident(verdicts) & self._can_be_wrong[best]
         wrong = np.flatnonzero(is_sure & (owners != NO_CLASS) & (owners != best))
 
         columns = rows[FlowRow.high][:, SERVER], rows[FlowRow.low][:, SERVER], protos, ports, best

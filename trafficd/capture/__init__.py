@@ -1,1 +1,1 @@
-"""Stage 1: from capture files, pipes and live interfaces to batches of frames."""
+"""From capture files, pipes and live interfaces to batches of frames."""

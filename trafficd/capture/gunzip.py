@@ -21,6 +21,7 @@ class Gunzip(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
+        """Unpack until there is at least a byte to give, or the file ends."""
         data = b""
         while not data:
             packed = self._member.unused_data if self._member.eof else b""

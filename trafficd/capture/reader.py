@@ -72,6 +72,7 @@ class Reader:
             self.faults.append(describe(error))
 
     def _read(self, path: Path) -> Iterator[FrameBatch]:
+        """As `read`, but a bad file always raises."""
         packets = position = 0
         try:
             with ExitStack() as stack:

@@ -1,1 +1,1 @@
-"""Stage 4: from the sequence of a flow to its verdict."""
+"""From the sequence of a flow to its verdict."""

@@ -1,4 +1,4 @@
-"""A flow's verdict. It depends on the sequence alone, so live capture, replay and evaluation all agree.
+"""A flow's verdict. Its scores depend on the sequence alone, so live capture, replay and evaluation all agree.
 
 The method is that of Wright, Monrose and Masson, "On inferring application protocol behaviors in encrypted network
 traffic" (2006): a profile HMM for each protocol, over the quantized sizes and gaps of a flow's first packets.
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trafficd.classify.codebook import Codebook, Unit, measure, quantize, unit_end
-from trafficd.classify.confidence import LEAD, MARGIN, PREDICTORS, confidence, find_best, runner_up
+from trafficd.classify.confidence import MARGIN, OVER_OTHER, PREDICTORS, confidence, find_best, runner_up
 from trafficd.classify.model import Model
 from trafficd.config import ClassifierSettings
 from trafficd.core.display import display_name
@@ -144,6 +144,7 @@ def _classify(
     verdicts: Rows[VerdictRow],
     scores: Array,
 ) -> None:
+    """Fill in each pending verdict that its sequence and phase allow."""
     for i in range(len(verdicts)):
         verdict = verdicts[i]
         if not verdict.pending:
@@ -176,10 +177,9 @@ def _read(context: ScoringContext, packets: Rows[DataPacket], phase: int, verdic
     while begin < len(packets):
         end = unit_end(packets, begin, bursts)
         may_grow = bursts and end == len(packets) and phase != Phase.COMPLETE
-        is_due_at_end = not may_grow or phase == Phase.PAUSED
         for stop in range(begin + 1, end + 1):
-            is_due = is_due_at_end if stop == end else packets[stop].gap >= PAUSE
-            if is_due:
+            is_whole = stop == end and not may_grow
+            if is_whole or _pause_follows(packets, stop, phase):
                 verdict.packets_read = stop
                 verdict.symbols_read = position + 1
                 verdict.clear_lead = _score_unit(context, packets[begin:stop], position)
@@ -192,6 +192,14 @@ def _read(context: ScoringContext, packets: Rows[DataPacket], phase: int, verdic
         if position == len(context.search.sides):
             return True
     return phase == Phase.COMPLETE
+
+
+@inline
+def _pause_follows(packets: Rows[DataPacket], count: int, phase: int) -> bool:
+    """Whether the flow fell silent after so many packets."""
+    if count == len(packets):
+        return phase == Phase.PAUSED
+    return packets[count].gap >= PAUSE
 
 
 @inline
@@ -234,5 +242,5 @@ def _decide(context: ScoringContext, verdict: VerdictRow) -> None:
     if not _has_both_sides(search, n):
         verdict.reason = UnknownReason.TOO_SHORT
     elif verdict.confidence < context.min_confidence:
-        has_close_rival = predictors[MARGIN] < min(predictors[LEAD], NARROW_MARGIN)
+        has_close_rival = predictors[MARGIN] < min(predictors[OVER_OTHER], NARROW_MARGIN)
         verdict.reason = UnknownReason.AMBIGUOUS if has_close_rival else UnknownReason.POOR_FIT

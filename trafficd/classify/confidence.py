@@ -17,7 +17,7 @@ from trafficd.hmm.trellis import IMPOSSIBLE, log_add
 # The predictors. Stored models have their coefficients in this order.
 BIAS = 0  # always 1
 MARGIN = 1  # nats by which the best class beats all the other real classes together
-LEAD = 2  # nats by which it beats `other` and the background
+OVER_OTHER = 2  # nats by which it beats `other` and the background
 FIT = 3  # its score for each symbol
 BREVITY = 4  # 1 for two symbols or fewer, and falling towards 0
 PREDICTORS = 5
@@ -38,7 +38,7 @@ def find_best(scores: Array, n: int, predictors: Array) -> int:
                 best = c
     predictors[BIAS] = 1.0
     predictors[MARGIN] = _advantage(scores[best], rivals)
-    predictors[LEAD] = _advantage(scores[best], scores[-1])
+    predictors[OVER_OTHER] = _advantage(scores[best], scores[-1])
     predictors[FIT] = min(scores[best] / n, MAX_FIT)
     predictors[BREVITY] = 2 / max(n, 2)
     return best

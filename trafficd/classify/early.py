@@ -48,8 +48,9 @@ class EarlyClassifier:
             still_growing.append(slots[pending & (phases == Phase.GROWING)])
             decided = np.flatnonzero(~pending & can_be_labelled(flows.rows))
             if len(decided):
-                # The verdict on a paused or closed flow also rests on there being no further packet.
-                places = flows.rows[FlowRow.data_packets] + (phases != Phase.GROWING)
+                # The verdict on a paused or closed flow also rests on the next place staying empty.
+                filled = flows.rows[FlowRow.data_packets]
+                places = np.where(phases == Phase.GROWING, filled, filled + 1)
                 self._table.store_verdicts(slots[decided], take(flows.verdicts, decided), places[decided])
                 yield flows.take(decided)
         self._growing_slots = np.concatenate(still_growing)

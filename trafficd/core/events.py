@@ -1,4 +1,7 @@
-"""What flow tables tell the anomaly detector: how each flow began, and the few later packets that say something."""
+"""What flow tables tell the anomaly detector: how each flow began, and the few later packets that say something.
+
+Those are bad headers, pings, packets of connections that get nowhere, and a sample of one-way datagrams.
+"""
 
 from enum import IntEnum
 

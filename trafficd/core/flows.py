@@ -11,7 +11,7 @@ from trafficd.core.events import Event
 from trafficd.core.packets import SYN
 from trafficd.core.rows import Array, Bool, Int16, Int64, Pair, Rows, UInt8, UInt16, concatenate, take
 from trafficd.core.sequences import Sequences
-from trafficd.core.verdicts import UnknownReason, VerdictRow
+from trafficd.core.verdicts import UnknownReason, VerdictRow, has_verdict
 
 BATCH_SIZE = 1 << 13  # the most flows in a batch: Python's share of the time is then small, and it fits in cache
 
@@ -103,5 +103,11 @@ def what_was_missed(rows: Rows[FlowRow]) -> Array:
 
 
 def can_be_labelled(rows: Rows[FlowRow]) -> Array:
-    """For each flow, whether it has a sequence, and the sensor saw its start and both its directions."""
-    return np.asarray((rows[FlowRow.data_packets] > 0) & (what_was_missed(rows) == UnknownReason.NONE))
+    """For each flow, whether it has a verdict and a sequence, and the sensor missed nothing that matters."""
+    has_sequence = has_verdict(rows[FlowRow.proto]) & (rows[FlowRow.data_packets] > 0)
+    return np.asarray(has_sequence & (what_was_missed(rows) == UnknownReason.NONE))
+
+
+def is_final(rows: Rows[FlowRow]) -> Array:
+    """For each flow, whether it has ended, so that this is its last record."""
+    return np.asarray(rows[FlowRow.end_reason] != EndReason.ACTIVE)

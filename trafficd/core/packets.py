@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from trafficd.core.jit import inline
 from trafficd.core.rows import Bool, Int32, Int64, Row, Rows, UInt8, UInt16, UInt32
+from trafficd.protocols import ICMP
 
 FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16  # TCP's flags
+ECHO_REQUEST, ECHO_REQUEST_V6 = 8, 128  # types of ICMP and ICMPv6
 
 # ICMP has no ports. As in Community ID, a message's type stands for its source port, and the type of its counterpart
 # for the destination port. A message that has no counterpart takes its code plus this.
@@ -85,3 +87,9 @@ def make_tick(packet: Packet) -> None:
     """Turn a packet into a *tick*, which moves a flow table's clock and does nothing else. A row of zeros is one."""
     packet.frames = 0
     packet.version = 0
+
+
+@inline
+def is_echo_request(proto: int, icmp_type: int) -> bool:
+    """For either version of ICMP."""
+    return icmp_type == (ECHO_REQUEST if proto == ICMP else ECHO_REQUEST_V6)

@@ -66,3 +66,9 @@ def pending_verdicts(count: int) -> Rows[VerdictRow]:
     verdicts = VerdictRow.zeros(count)
     verdicts[VerdictRow.pending] = True
     return verdicts
+
+
+def is_confident(verdicts: Rows[VerdictRow]) -> Array:
+    """For each, whether it is a label that is sure enough to act on."""
+    is_labelled = verdicts[VerdictRow.reason] == UnknownReason.NONE
+    return np.asarray(is_labelled & (verdicts[VerdictRow.confidence] >= CONFIDENT))

@@ -22,7 +22,7 @@ from trafficd.core.errors import InputError
 from trafficd.core.flows import FlowBatch, FlowRow
 from trafficd.core.rows import Array
 from trafficd.core.times import SECOND
-from trafficd.core.verdicts import VerdictRow
+from trafficd.core.verdicts import CLASSIFIED_NAMES, VerdictRow
 from trafficd.engine.pipeline import Pipeline
 from trafficd.output.log import LogWriter
 from trafficd.protocols import FAMILIES
@@ -115,9 +115,9 @@ class Metrics:
         yield _gauge("flow_table_flows", "Open flows.", stats["flow"]["active"])
         yield _gauge("flow_table_capacity", "The most open flows.", pipeline.capacity)
         yield _counter("flow_table_evictions", "Flows ended early because the table was full.", ours["evicted"])
-        yield _counter("flows", "Finished TCP flows.", ours["labels"], "label")
-        yield _counter("flow_bytes", "Bytes of reported TCP flows.", sizes, "label")
-        yield _counter("unknown_flows", "Finished TCP flows with no label.", ours["unknown"], "reason")
+        yield _counter("flows", f"Finished {CLASSIFIED_NAMES} flows.", ours["labels"], "label")
+        yield _counter("flow_bytes", f"Bytes of reported {CLASSIFIED_NAMES} flows.", sizes, "label")
+        yield _counter("unknown_flows", f"Finished {CLASSIFIED_NAMES} flows with no label.", ours["unknown"], "reason")
         yield _gauge("services", "Services in the inventory.", len(pipeline.inventory))
         yield self._confidence.as_metric("confidence", "Confidence in the best class of each decided connection.")
         yield self._delay.as_metric("decision_seconds", "Time from a connection's first packet to its decision.")

@@ -1,1 +1,1 @@
-"""Stage 2: from frames to the header fields of packets, and the clock that their times drive."""
+"""From frames to the header fields of packets, and the clock that their times drive."""

@@ -53,6 +53,7 @@ class Decoder:
 
 @parser_kernel
 def _decode(data: Array, frames: Rows[Frame], packets: Rows[Packet], workspace: _Workspace) -> None:
+    """Fill in a packet for each frame, and count it."""
     cursor, counters = workspace.cursor, workspace.counters
     for i in range(len(frames)):
         prefetch(data, frames[min(i + PREFETCH_FRAMES, len(frames) - 1)].offset + PREFETCH_OFFSET)

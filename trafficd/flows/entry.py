@@ -9,22 +9,21 @@ NO_SLOT = 0  # slot 0 never holds a flow, so it stays blank
 class TcpState(Row):
     """Where a connection's bytes stand. Offsets count from the side's `origin`."""
 
-    last_data: Int64  # the time at which its sequence last grew
     origin: Pair[UInt32]  # the sequence number of the side's first byte
     reach: Pair[Int32]  # the offset at which its highest segment ends
     acked: Pair[Int32]  # the highest offset of its that the other side's data packets have acknowledged
     advances: Int16  # segments that have moved a `reach`
-    classified: Int16  # places of the sequence that a stored verdict rests on; 0 if there is none, or one has changed
+
     synced: Pair[UInt8]  # 0 or 1: whether the side's origin is known
     plain_ack: Bool  # either side has sent an ACK without SYN or RST
 
 
 class Segment(Row):
-    """One data packet of a connection's sequence."""
+    """One data packet of a flow's sequence. Its *place* is its index there."""
 
-    offset: Int32  # of its first byte
+    offset: Int32  # TCP's, of its first byte
     size: Int32  # bytes that were new
-    ack: Int32  # the other side's offset that it acknowledges; 0 if unknown
+    ack: Int32  # TCP's: the other side's offset that it acknowledges; 0 if unknown
     gap: Float32  # seconds since the data packet that came before
     side: Int8
 
@@ -45,14 +44,19 @@ class EventState(Row):
 
 
 class Links(Row):
-    """How the table's index, queues and dirty list refer to a flow."""
+    """How the table's index and queues refer to a flow."""
 
     hash: UInt32  # under which it is in the index
     older: Int32  # the slot before it in its state's queue, or `NO_SLOT`
     newer: Int32  # the slot after it
-    in_use: Bool  # the slot holds an open flow
+
+
+class EarlyState(Row):
+    """Where a flow stands with the early classifier."""
+
     dirty: Bool  # it is on the dirty list
-    decided: Bool  # the early classifier is done with it, so it stays off that list
+    decided: Bool  # it has had its verdict, so it stays off that list
+    verdict_places: UInt8  # that its stored verdict rests on; 0 if there is none, or a packet has come at one of them
 
 
 class FlowEntry(Row):
@@ -62,5 +66,8 @@ class FlowEntry(Row):
     tcp: Part[TcpState]
     events: Part[EventState]
     links: Part[Links]
+    early: Part[EarlyState]
+    in_use: Bool  # the slot holds an open flow
+    last_data: Int64  # the time at which its sequence last grew
     touched: Int64  # the second of the clock in which its latest packet came
     reported: Int64  # the second in which it opened, or last had a record written

@@ -8,11 +8,11 @@ from trafficd.core.endpoints import CLIENT, SERVER
 from trafficd.core.events import RECEIVER, SENDER, Event, EventType
 from trafficd.core.flows import FlowRow
 from trafficd.core.jit import inline, routine
-from trafficd.core.packets import ACK, FIN, RST, SYN, Packet, SkipReason
+from trafficd.core.packets import ACK, FIN, RST, SYN, Packet, SkipReason, is_echo_request
 from trafficd.core.times import SECOND
 from trafficd.flows.entry import FlowEntry
 from trafficd.flows.segments import distance
-from trafficd.protocols import AMPLIFIER_PORTS, ECHO_REQUEST, ECHO_REQUEST_V6, ICMP, ICMPV6, TCP, UDP
+from trafficd.protocols import AMPLIFIER_PORTS, ICMPV6, TCP, UDP
 
 OPENING_DELAY = 5 * SECOND // 4  # before an opening is assessed: just past the first retry of a SYN, at 1 s
 LONG_ROUND_TRIP = SECOND // 3  # half way round the world and back
@@ -156,6 +156,7 @@ def is_too_young(entry: FlowEntry, clock: int) -> bool:
 
 @inline
 def _tcp_outcome(entry: FlowEntry, side: int) -> EventType:
+    """A connection works if its handshake was completed or, where none was seen, if it is answered or moves on."""
     flow, state = entry.flow, entry.events
     has_reply, sent = flow.seen[1 - side], flow.packets[side]
     if state.opening_flags & SYN:
@@ -214,7 +215,7 @@ def _is_link_local(flow: FlowRow) -> bool:
 
 @inline
 def _sends_echo_requests(flow: FlowRow, side: int) -> bool:
-    return bool(flow.port[side] == (ECHO_REQUEST if flow.proto == ICMP else ECHO_REQUEST_V6))
+    return is_echo_request(flow.proto, flow.port[side])
 
 
 @inline

@@ -63,7 +63,7 @@ class TableMemory(NamedTuple):
     buckets: Array  # the index
     entries: Rows[FlowEntry]
     segments: Rows[Segment]  # [slot, place in its sequence]
-    verdicts: Rows[VerdictRow]  # given while the flow was open; see `TcpState.classified`
+    verdicts: Rows[VerdictRow]  # given while the flow was open; see `EarlyState.verdict_places`
     queues: Rows[Queue]  # by `FlowState`
     free_slots: Array  # a stack of those handed back
     dirty_slots: Array  # of connections that have sent data or closed since the early classifier last looked

@@ -1,10 +1,10 @@
-"""Building a connection's sequence from its segments: each byte once, in the order in which it was sent."""
+"""Where a TCP segment goes in its connection's sequence: each byte once, in the order in which it was sent."""
 
 from trafficd.core.bits import LOW_32
 from trafficd.core.jit import inline, routine
 from trafficd.core.packets import ACK, SYN, Packet
 from trafficd.core.rows import Rows
-from trafficd.core.times import SECOND
+from trafficd.flows import sequence
 from trafficd.flows.entry import FlowEntry, Segment
 
 # Bytes. A segment or acknowledgement further ahead is not of this connection: so early, no window is that large.
@@ -75,29 +75,15 @@ def _add_late(entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segmen
 def _insert(
     entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segment], place: int, start: int, end: int
 ) -> None:
-    """Later segments move up, and past the cap the last is lost. Gaps stay in order of arrival, so none is negative."""
-    flow, tcp, other = entry.flow, entry.tcp, 1 - side
-    if place == len(segments):
+    """Put the bytes from `start` to `end` at this place, and note how much of the other side's they acknowledge."""
+    if not sequence.insert(entry, segments, place, side, end - start):
         return
-    if place < tcp.classified:
-        tcp.classified = 0
-    if flow.data_packets < len(segments):
-        segments[flow.data_packets].gap = (flow.end - tcp.last_data) / SECOND if flow.data_packets else 0.0
-        tcp.last_data = flow.end
-        flow.data_packets += 1
-    for i in range(flow.data_packets - 1, place, -1):
-        gap = segments[i].gap
-        segments[i] = segments[i - 1]
-        segments[i].gap = gap
-
+    tcp, other = entry.tcp, 1 - side
     ack = 0
     if packet.tcp_flags & ACK and tcp.synced[other]:
         ack = distance(packet.ack, tcp.origin[other])
     if not 0 <= ack <= tcp.reach[other] + MAX_JUMP:
         ack = 0
     tcp.acked[other] = max(tcp.acked[other], ack)
-    segment = segments[place]
-    segment.side = side
-    segment.offset = start
-    segment.size = end - start
-    segment.ack = ack
+    segments[place].offset = start
+    segments[place].ack = ack

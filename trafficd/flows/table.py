@@ -5,14 +5,14 @@ from typing import cast
 
 import numpy as np
 
-from trafficd.config import FlowSettings, Timeouts
+from trafficd.config import MAX_PACKET_CAP, FlowSettings, Timeouts
 from trafficd.core.flows import EndReason, FlowBatch, FlowRow, FlowState, WorkerOutput
 from trafficd.core.jit import kernel
 from trafficd.core.packets import PacketBatch
 from trafficd.core.rows import Array, Rows
 from trafficd.core.verdicts import VerdictRow
 from trafficd.flows import timers, tracking
-from trafficd.flows.entry import FlowEntry, Links, TcpState
+from trafficd.flows.entry import EarlyState, FlowEntry
 from trafficd.flows.memory import TableMemory
 from trafficd.flows.queues import Queue
 
@@ -23,10 +23,9 @@ class FlowTable:
     def __init__(self, settings: FlowSettings, packet_cap: int) -> None:
         self._memory = TableMemory.empty(settings.capacity, packet_cap)
         self.counters = self._memory.counters
-        entries = self._memory.entries
-        self._flows = cast(Rows[FlowRow], entries[FlowEntry.flow])
-        self._tcp = cast(Rows[TcpState], entries[FlowEntry.tcp])
-        self._links = cast(Rows[Links], entries[FlowEntry.links])
+        self._entries = self._memory.entries
+        self._flows = cast(Rows[FlowRow], self._entries[FlowEntry.flow])
+        self._early = cast(Rows[EarlyState], self._entries[FlowEntry.early])
         self.set_timeouts(settings.timeouts)
 
     def set_timeouts(self, timeouts: Timeouts) -> None:
@@ -60,16 +59,16 @@ class FlowTable:
         state = self._memory.state
         slots = self._memory.dirty_slots[: state.dirty_count]
         state.dirty_count = 0
-        self._links[Links.dirty][slots] = False
-        return np.asarray(slots[self._links[Links.in_use][slots]])
+        self._early[EarlyState.dirty][slots] = False
+        return np.asarray(slots[self._entries[FlowEntry.in_use][slots]])
 
     def ids(self, slots: Array) -> Array:
         """The id of the flow in each slot, or -1 if it is free."""
-        return np.where(self._links[Links.in_use][slots], self._flows[FlowRow.id][slots], -1)
+        return np.where(self._entries[FlowEntry.in_use][slots], self._flows[FlowRow.id][slots], -1)
 
     def last_data_times(self, slots: Array) -> Array:
         """When the sequence of each last grew."""
-        return np.asarray(self._tcp[TcpState.last_data][slots])
+        return np.asarray(self._entries[FlowEntry.last_data][slots])
 
     def peek(self, slots: Array) -> FlowBatch:
         """Copies of at least one open flow, and at most `BATCH_SIZE`."""
@@ -78,16 +77,16 @@ class FlowTable:
 
     def mark_decided(self, slots: Array, decided: Array) -> None:
         """Say which of these flows are to stay off the dirty list."""
-        self._links[Links.decided][slots] = decided
+        self._early[EarlyState.decided][slots] = decided
 
     def store_verdicts(self, slots: Array, verdicts: Rows[VerdictRow], places: Array) -> None:
         """These flows leave with these verdicts, unless a packet comes at one of their first so many places."""
         self._memory.verdicts[slots] = verdicts
-        self._tcp[TcpState.classified][slots] = places
+        self._early[EarlyState.verdict_places][slots] = np.minimum(places, MAX_PACKET_CAP)  # there are no more
 
     def forget_verdicts(self) -> None:
         """Stored verdicts are those of one model and its settings."""
-        self._tcp[TcpState.classified][: self._memory.state.slots_used + 1] = 0
+        self._early[EarlyState.verdict_places][: self._memory.state.slots_used + 1] = 0
 
 
 @kernel

@@ -128,7 +128,7 @@ def finish(table: TableMemory, slot: int, reason: EndReason) -> None:
     report(table, slot, reason)
     index.remove(table.buckets, entry.links.hash, slot)
     queues.unlink(table.queues[entry.flow.state], table.entries, slot)
-    entry.links.in_use = False
+    entry.in_use = False
     table.free_slots[state.free_count] = slot
     state.free_count += 1
     table.counters.active -= 1
@@ -142,5 +142,5 @@ def report(table: TableMemory, slot: int, reason: EndReason) -> None:
     flow.end_reason = reason
     flow.exit_serial = table.state.serial
     flow.exit_step = flow.state if reason in (EndReason.TIMEOUT, EndReason.SHUTDOWN) else AFTER_TIMERS
-    verdict = table.verdicts[slot if entry.tcp.classified else NO_SLOT]
+    verdict = table.verdicts[slot if entry.early.verdict_places else NO_SLOT]
     outbox.add_flow(table.outbox, entry, table.segments[slot, :], verdict)

@@ -80,9 +80,9 @@ def _update(table: TableMemory, slot: int, side: int, packet: Packet) -> None:
 
 @inline
 def _mark_dirty(table: TableMemory, slot: int) -> None:
-    state, links = table.state, table.entries[slot].links
-    if not (links.dirty or links.decided) and state.dirty_count < len(table.dirty_slots):
-        links.dirty = True
+    state, early = table.state, table.entries[slot].early
+    if not (early.dirty or early.decided) and state.dirty_count < len(table.dirty_slots):
+        early.dirty = True
         table.dirty_slots[state.dirty_count] = slot
         state.dirty_count += 1
 
@@ -130,7 +130,7 @@ def _open(table: TableMemory, side: int, packet: Packet) -> int:
     opening.serial = state.serial
     counters.opened += 1
 
-    entry.links.in_use = True
+    entry.in_use = True
     entry.links.hash = packet.flow_hash
     index.add(table.buckets, int64(packet.flow_hash), slot)
     _enqueue(table, slot, FlowState.OPENING if packet.proto == TCP else FlowState.DATAGRAM)

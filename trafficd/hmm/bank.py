@@ -41,10 +41,10 @@ class Bank(NamedTuple):
     priors: Array  # by profile, in nats
     length_scores: Array  # [n, profile], in nats
     transitions: Array  # [profile, column, from, to], in nats
-    emissions: Array  # [profile, codeword, column - 1], in bytes
+    emissions: Array  # [profile, codeword, column - 1], packed: in nats times `SCALE`
     # Derived from those:
     classes: Array  # by profile
-    ungapped: Array  # [position, row, profile], in bytes: a row for each codeword, and then see `transition_row`
+    ungapped: Array  # [position, row, profile], packed: a row for each codeword, and then see `transition_row`
 
     @staticmethod
     def pack(

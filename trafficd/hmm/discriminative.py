@@ -37,7 +37,7 @@ RIVALS = Cascade(beam=8.0, max_survivors=24)  # a profile further behind has nex
 PER_CLASS = 4  # profiles in play, so that one large class cannot crowd out the other rivals
 MARGIN = 2.0  # nats by which the right class must win to be left alone, which leaves room for unseen flows
 DROPOUT = 0.15  # the share of codewords hidden in each round, so that no single one is relied on
-RATE = 0.2  # nats: about the largest step of an emission, which is three steps of a byte
+RATE = 0.2  # nats: about the largest step of an emission, which moves its packed score by three
 PRIOR_RATE = 0.01  # far less, since every sequence of a profile moves its prior
 DAMPING = 0.3  # or the first gradient, however slight, would make a full step
 MIN_GRADIENT = 0.003  # a smaller one is not worth an alignment
@@ -65,7 +65,7 @@ class _Optimizer(NamedTuple):
 
     unrounded: Array  # as `Bank.emissions`
     squares: Array  # of the gradients so far
-    rates: Array  # by channel, in steps of a byte
+    rates: Array  # by channel, in nats times `SCALE`
     profiles: Array
     scores: Array
 

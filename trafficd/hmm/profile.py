@@ -84,6 +84,7 @@ def _expect(
     rest: Array,
     counts: Counts,
 ) -> float:
+    """Align each sequence and add to the counts. `rest` is room for the backward scores."""
     total = 0.0
     for i in range(len(weights)):
         sides = symbols.sides[symbols.bounds[i] : symbols.bounds[i + 1]]

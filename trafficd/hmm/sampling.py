@@ -44,21 +44,23 @@ def _draw(weights: Array, rng: np.random.Generator) -> Array:
 class Sampler:
     """Runs a bank's profiles as the generative models that they were trained as."""
 
-    def __init__(self, bank: Bank, families: dict[tuple[int, int], Array], weights: Array, alternating: bool) -> None:
-        """`families` has the codewords of each channel and side.
+    def __init__(
+        self, bank: Bank, subalphabets: dict[tuple[int, int], Array], weights: Array, alternating: bool
+    ) -> None:
+        """`subalphabets` has the codewords of each channel and side.
 
         `weights` has what the scores were multiplied by: each channel's, and last that of all the other scores.
         `alternating` forbids two symbols in a row from one side.
         """
         self._bank = bank
-        self._families = families
+        self._subalphabets = subalphabets
         self._channel_weights, self._weight = weights[:CHANNELS], weights[CHANNELS]
         self._alternating = alternating
 
         profiles, columns = np.nonzero(np.arange(bank.emissions.shape[2]) < bank.columns[:, None])
         likelier_side = bank.transitions[profiles, columns, :, MATCHES].max(axis=1).argmax(axis=1)
         self._backgrounds = {}
-        for channel, side in families:
+        for channel, side in subalphabets:
             states = np.flatnonzero(likelier_side == side) if side in likelier_side else np.arange(len(profiles))
             states = states[:: len(states) // MAX_STATES + 1]
             odds = self._emission_odds(profiles[states], columns[states], channel, side)
@@ -67,8 +69,8 @@ class Sampler:
         self._length_weights = length_odds * recover_background(length_odds)  # [profile, length - 1]
 
     def _emission_odds(self, profiles: Array, columns: Array, channel: int, side: int) -> Array:
-        """[state, codeword of the family], for the match states in these columns of these profiles."""
-        scores = self._bank.emissions[profiles[:, None], self._families[channel, side], columns[:, None]]
+        """[state, codeword of this channel and side], for the match states in these columns of these profiles."""
+        scores = self._bank.emissions[profiles[:, None], self._subalphabets[channel, side], columns[:, None]]
         return _odds(scores / (SCALE * self._channel_weights[channel]))
 
     def draw(self, c: int, count: int, rng: np.random.Generator) -> Symbols:
@@ -80,11 +82,11 @@ class Sampler:
         sides, columns = self._walk(profiles, lengths, rng)
 
         profiles, codes = np.repeat(profiles, lengths), np.zeros((len(sides), CHANNELS), np.int32)
-        for (channel, side), family in self._families.items():
+        for (channel, side), codewords in self._subalphabets.items():
             mine = np.flatnonzero(sides == side)
             if_matched = self._emission_odds(profiles[mine], columns[mine], channel, side)
             odds = np.where(columns[mine, None] == UNMATCHED, 1, if_matched)
-            codes[mine, channel] = family[_draw(odds * self._backgrounds[channel, side], rng)]
+            codes[mine, channel] = codewords[_draw(odds * self._backgrounds[channel, side], rng)]
         return Symbols(sides, codes, ragged.bounds_of(lengths))
 
     def _walk(self, profiles: Array, lengths: Array, rng: np.random.Generator) -> tuple[Array, Array]:

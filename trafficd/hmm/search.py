@@ -5,7 +5,7 @@ is one vector addition for each symbol:
 
     score[t + 1, p] = score[t, p] + the emissions of symbol t in column t + 1 of p + the transition into that column
 
-A *key* is such a score, in bytes, above the number of its profile, so that one vector maximum finds both.
+A *key* is such a score, in nats times `SCALE`, above the number of its profile, so that one vector maximum finds both.
 The background model, which scores zero, belongs to the bank's last class.
 """
 
@@ -33,7 +33,7 @@ from trafficd.hmm.trellis import IMPOSSIBLE, Trellis, log_add
 KEY_NAT = SCALE * MAX_PROFILES  # one nat, in a key
 ELIMINATED = -(1 << 30)  # the key of a profile that is out of the running, with room below it for more additions
 
-# By how many steps of a byte a profile is behind the best. Past 6 nats it would add under 0.3% of that to its class.
+# By how far a profile's packed score is behind the best. Past 6 nats it would add under 0.3% of that to its class.
 RELATIVE_ODDS = np.exp(-np.arange(6 * SCALE) / SCALE)
 
 
@@ -84,7 +84,7 @@ def profile_of(key: int) -> int:
 
 @inline
 def _score_of(key: int) -> int:
-    """In steps of a byte."""
+    """In nats times `SCALE`."""
     return key // MAX_PROFILES
 
 

@@ -20,7 +20,7 @@ SILENT = 0  # the codeword of a channel that is not in use: certain in every sta
 UNSEEN_PER_SEEN = 2.0  # Witten and Bell take 1; but flows of one capture repeat each other, and understate variety
 BACKGROUND_SHARE = 0.05  # so that no one codeword can cost a profile more than 3 nats
 BACKGROUND_COUNT = 0.1  # a pseudocount that makes a state with next to no data the background
-UNSMOOTHED_FLOOR = 1e-4  # the least odds of a codeword without smoothing: about the least that a bank can hold
+UNSMOOTHED_FLOOR = 1e-4  # the least odds of a codeword without smoothing: just under what a bank can hold
 QUANTILES = 1024  # steps in which `neighbours` draws: finer than the codewords that a cluster lends much to
 TINY = 1e-300  # stands in for 0 as a divisor
 
@@ -55,14 +55,14 @@ class Symbols(NamedTuple):
 
 @dataclass(frozen=True)
 class Alphabet:
-    """The codewords. Those of one channel and side form a family, whose probabilities sum to one.
+    """The codewords. Those of one channel and side form a subalphabet, whose probabilities sum to one.
 
     Neighbouring codewords share a cluster, and `spread[a, b]` is the odds that a count in cluster a lends to cluster b.
     Without `spread`, estimates are the plain frequencies.
     """
 
-    background: Array  # by codeword: its probability within its family, over all classes
-    family: Array  # by codeword
+    background: Array  # by codeword: its probability within its subalphabet, over all classes
+    subalphabet: Array  # by codeword
     cluster: Array  # by codeword
     spread: Array | None = None
     floor: float = UNSMOOTHED_FLOOR
@@ -77,21 +77,21 @@ class Alphabet:
         clusters, cluster = np.unique(self.cluster[kept], return_inverse=True)
         spread = None if self.spread is None else self.spread[np.ix_(clusters, clusters)]
         narrow = replace(
-            self, background=self.background[kept], family=self.family[kept], cluster=cluster, spread=spread
+            self, background=self.background[kept], subalphabet=self.subalphabet[kept], cluster=cluster, spread=spread
         )
         return narrow, symbols._replace(codes=codes), kept
 
     def odds(self, counts: Array) -> Array:
         """[state, codeword]: counts as emission probabilities, divided by the background's.
 
-        Estimates are interpolated, as by Witten and Bell (1991). With N counts of D distinct codewords in a family,
+        Estimates are interpolated, as by Witten and Bell (1991). If a subalphabet has N counts of D codewords,
 
             seen = N / (N + UNSEEN_PER_SEEN * D)
             P = (1 - vague) * (seen * frequency + (1 - seen) * what neighbours lend) + vague * background
 
         So a state that always had one size trusts that size, and one whose sizes vary trusts their neighbourhood.
         """
-        total = self._sum_by_family(counts)
+        total = self._sum_by_subalphabet(counts)
         frequency = counts / np.maximum(total, TINY) / self.background
         if self.spread is None:
             return np.where(total > 0, (1 - self.floor) * frequency + self.floor, 1.0)
@@ -101,16 +101,16 @@ class Alphabet:
         np.add.at(in_clusters, (states, self.cluster[codes]), counts[states, codes] / total[states, codes])
         lent = (in_clusters @ self.spread)[:, self.cluster]
 
-        distinct = self._sum_by_family(np.minimum(counts, 1))
+        distinct = self._sum_by_subalphabet(np.minimum(counts, 1))
         seen = total / np.maximum(total + UNSEEN_PER_SEEN * distinct, TINY)
         vague = BACKGROUND_SHARE + (1 - BACKGROUND_SHARE) * BACKGROUND_COUNT / (total + BACKGROUND_COUNT)
         odds: Array = (1 - vague) * (seen * frequency + (1 - seen) * lent) + vague
         odds[:, SILENT] = 1
         return odds
 
-    def _sum_by_family(self, counts: Array) -> Array:
-        """[state, codeword]: the state's total over that codeword's family."""
-        return np.asarray((counts @ self._family_members)[:, self.family])
+    def _sum_by_subalphabet(self, counts: Array) -> Array:
+        """[state, codeword]: the state's total over that codeword's subalphabet."""
+        return np.asarray((counts @ self._membership)[:, self.subalphabet])
 
     def neighbours(self, codes: Array, rng: np.random.Generator) -> Array:
         """For each codeword, one drawn from those to which it lends its counts."""
@@ -128,6 +128,6 @@ class Alphabet:
         return np.array([np.searchsorted(total, steps * total[-1]) for total in totals], np.int32)
 
     @cached_property
-    def _family_members(self) -> Array:
-        """[codeword, family]: 1 where it belongs."""
-        return np.eye(self.family.max() + 1)[self.family]
+    def _membership(self) -> Array:
+        """[codeword, subalphabet]: 1 where it belongs."""
+        return np.eye(self.subalphabet.max() + 1)[self.subalphabet]

@@ -64,6 +64,7 @@ def _parse(text: str) -> LoggedAlert | None:
 
 
 def _from_fast(text: str) -> LoggedAlert:
+    """A line of Snort's or Suricata's fast log."""
     found = FAST.match(text)
     if not found:
         raise ValueError("it is neither JSON nor a line of a fast log")

@@ -45,6 +45,7 @@ def read_connections(path: Path) -> Iterator[tuple[int, LoggedConnection]]:
 
 
 def _from_json(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, LoggedConnection]]:
+    """Zeek's records and EVE's flow records. Any other is passed over."""
     for number, line in enumerate(lines, 1):
         try:
             fields = parse_object(line)

@@ -47,6 +47,7 @@ def _column_name(cell: str, aliases: Mapping[str, str]) -> str:
 def _rows(
     path: Path, lines: Iterator[str], header: _Header, required: Sequence[str]
 ) -> Iterator[tuple[int, dict[str, str]]]:
+    """The rows after the header, without blank ones, notes and repeats of the header."""
     rows = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
     try:
         for row in rows:

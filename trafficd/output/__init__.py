@@ -1,1 +1,1 @@
-"""Stage 6: records for machines, and counts and pages for people."""
+"""Records for machines, and counts and pages for people."""

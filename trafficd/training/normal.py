@@ -23,34 +23,34 @@ from trafficd.protocols import FAMILIES, FAMILY_OF
 from trafficd.training.accepted import AcceptedAlarm
 
 RUN_LENGTH = 2 * WINDOW  # symbols, so that most windows lie whole within a run
-MAX_OF_A_KIND = 40  # runs of one kind, and the weight of one run: enough to learn its order, too few to drown others
-MAX_KINDS = 20_000  # for each family; it bounds the file and the time of training
+MAX_OF_A_PATTERN = 40  # runs, and the weight of one run: enough to learn its order, too few to drown others
+MAX_PATTERNS = 20_000  # for each family; it bounds the file and the time of training
 MAX_REPEATS = 3  # of one run that are counted at once; more would only cost time
 MAX_TRACES = 1 << 21  # held before they are cut into runs: 32 MB
-ACCEPTED_WEIGHT = 20.0  # so that one accepted window holds its own against a common kind of run
+ACCEPTED_WEIGHT = 20.0  # so that one accepted window holds its own against a common pattern of run
 RATE_HEADROOM = 1.5  # an accepted alarm is learnt up to so many times its rate, since it came while that was rising
 
 _SLOWER = np.array([Symbol.numbered(number).slower.number for number in range(SYMBOLS)])
 
 
 class NormalSample:
-    """Weighted runs of symbols. A run's *kind* is the set of symbols that it uses.
+    """Weighted runs of symbols. A run's *pattern* is the set of symbols that it uses.
 
-    Common kinds are thinned, so that the size is bounded and the rare are not drowned.
+    Common patterns are thinned, so that the size is bounded and the rare are not drowned.
     """
 
     def __init__(self) -> None:
-        self._weights: list[dict[bytes, dict[bytes, float]]] = [{} for _ in FAMILIES]  # by family, kind and run
+        self._weights: list[dict[bytes, dict[bytes, float]]] = [{} for _ in FAMILIES]  # by family, pattern and run
 
     def add(self, family: int, run: Array, weight: float = 1.0) -> None:
-        """A run that weighs more than one has proved itself, and is kept even if its kind is full."""
-        key, kind = run.astype(np.int16).tobytes(), np.unique(run).astype(np.int16).tobytes()
-        kinds = self._weights[family]
-        if kind not in kinds and len(kinds) >= MAX_KINDS:
+        """A run that weighs more than one has proved itself, and is kept even if its pattern is full."""
+        key, pattern = run.astype(np.int16).tobytes(), np.unique(run).astype(np.int16).tobytes()
+        patterns = self._weights[family]
+        if pattern not in patterns and len(patterns) >= MAX_PATTERNS:
             return
-        runs = kinds.setdefault(kind, {})
-        if key in runs or len(runs) < MAX_OF_A_KIND or weight > 1:
-            runs[key] = min(runs.get(key, 0) + weight, max(weight, MAX_OF_A_KIND))
+        runs = patterns.setdefault(pattern, {})
+        if key in runs or len(runs) < MAX_OF_A_PATTERN or weight > 1:
+            runs[key] = min(runs.get(key, 0) + weight, max(weight, MAX_OF_A_PATTERN))
 
     def add_traces(self, traces: Rows[Trace]) -> None:
         """What is normal is normal at any lower rate too, so each run is also added in each lower bucket."""
@@ -81,8 +81,8 @@ class NormalSample:
     def runs(self) -> list[Runs]:
         """By family."""
         samples = []
-        for kinds in self._weights:
-            weights = {run: weight for runs in kinds.values() for run, weight in runs.items()}
+        for patterns in self._weights:
+            weights = {run: weight for runs in patterns.values() for run, weight in runs.items()}
             arrays = [np.frombuffer(run, np.int16) for run in weights]
             samples.append(Runs.of(arrays, np.array(list(weights.values()), float)))
         return samples
@@ -107,7 +107,7 @@ def observe(
 
     def flush() -> None:
         traces = concatenate([Trace.zeros(0), *held])
-        is_wanted = (traces[Trace.symbol] != NO_SYMBOL) & ~np.isin(traces[Trace.serial], list(suspect_streams))
+        is_wanted = (traces[Trace.symbol] != NO_SYMBOL) & ~np.isin(traces[Trace.stream_id], list(suspect_streams))
         sample.add_traces(take(traces, np.flatnonzero(is_wanted)))
         held.clear()
 
@@ -117,7 +117,9 @@ def observe(
         anomalies = detector.detect(events, traces)
         alarms += incidents.alarms(anomalies, events, known.thresholds, name_attacks=True)
         if accepted is not None:
-            suspect_streams.update(int(each.serial) for each in anomalies if not _is_in(events[each.event], harmless))
+            suspect_streams.update(
+                int(each.stream_id) for each in anomalies if not _is_in(events[each.event], harmless)
+            )
         held.append(cast(Rows[Trace], traces.ravel()))
         count += traces.size
         if count > MAX_TRACES:
@@ -136,9 +138,9 @@ def _cut_into_runs(traces: Rows[Trace]) -> Iterator[tuple[int, Array]]:
     """Each stream's symbols in runs, with their family. Equal runs are found by a random linear hash."""
     if not len(traces):
         return
-    traces = take(traces, np.argsort(traces[Trace.serial], kind="stable"))
+    traces = take(traces, np.argsort(traces[Trace.stream_id], kind="stable"))
     symbols, families = traces[Trace.symbol], traces[Trace.family]
-    stream_starts = np.flatnonzero(np.diff(traces[Trace.serial], prepend=-1))
+    stream_starts = np.flatnonzero(np.diff(traces[Trace.stream_id], prepend=-1))
     places = ragged.positions(np.append(stream_starts, len(traces))) % RUN_LENGTH
     starts = np.flatnonzero(places == 0)
     ends = np.append(starts[1:], len(traces))

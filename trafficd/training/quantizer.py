@@ -35,7 +35,7 @@ MIN_GROUPS_TO_TELL = 20  # with fewer groups in all, each unit counts as one
 LLOYD_ROUNDS = 30  # the grid is small, and the seeds start well apart
 
 
-class Family(NamedTuple):
+class Subalphabet(NamedTuple):
     """The codewords of one channel and side, numbered from 0: the k-means clusters first, then the exact sizes."""
 
     nearest: Array  # [gap cell, size cell]: its cluster
@@ -55,27 +55,27 @@ def fit_codebook(examples: Examples, weights: Array, settings: TrainingSettings)
     units, bounds = measure_all(examples.sequences, bursts, settings.length)
     weights, groups = weights[ragged.owners(bounds)], examples.groups[ragged.owners(bounds)]
 
-    # Codeword 0, the silent one, is a family of its own.
+    # Codeword 0, the silent one, is a subalphabet of its own.
     backgrounds, numbers, clusters, spreads = [np.ones(1)], [np.zeros(1, int)], [np.zeros(1, int)], [np.ones((1, 1))]
     for channel in np.flatnonzero(features):
         for side in (CLIENT, SERVER):
             mine = units[Unit.side] == side
-            family = _fit_family(Feature(features[channel]), units[mine], weights[mine], groups[mine], settings)
+            fitted = _fit_subalphabet(Feature(features[channel]), units[mine], weights[mine], groups[mine], settings)
             first_codeword, first_cluster = sum(map(len, clusters)), sum(map(len, spreads))
-            nearest[channel, side] = first_codeword + family.nearest
-            exact[channel, side, family.sizes] = first_codeword + len(family.spread) + np.arange(len(family.sizes))
-            backgrounds.append(family.background)
-            numbers.append(np.full(len(family.cluster), 1 + 2 * channel + side))
-            clusters.append(first_cluster + family.cluster)
-            spreads.append(family.spread)
+            nearest[channel, side] = first_codeword + fitted.nearest
+            exact[channel, side, fitted.sizes] = first_codeword + len(fitted.spread) + np.arange(len(fitted.sizes))
+            backgrounds.append(fitted.background)
+            numbers.append(np.full(len(fitted.cluster), 1 + 2 * channel + side))
+            clusters.append(first_cluster + fitted.cluster)
+            spreads.append(fitted.spread)
     spread = _block_diagonal(spreads) if settings.smoothing else None
     alphabet = Alphabet(np.concatenate(backgrounds), np.concatenate(numbers), np.concatenate(clusters), spread)
     return Codebook(bursts, features, exact, nearest, _feature_mask(settings)), alphabet
 
 
 def channels_of(alphabet: Alphabet) -> Array:
-    """The channel of each codeword, from the number that `fit_codebook` gave its family."""
-    return np.asarray(np.maximum(alphabet.family - 1, 0) // 2)
+    """The channel of each codeword, from the number that `fit_codebook` gave its subalphabet."""
+    return np.asarray(np.maximum(alphabet.subalphabet - 1, 0) // 2)
 
 
 def _feature_mask(settings: TrainingSettings) -> Array:
@@ -87,9 +87,9 @@ def _feature_mask(settings: TrainingSettings) -> Array:
     return mask
 
 
-def _fit_family(
+def _fit_subalphabet(
     feature: Feature, units: Rows[Unit], weights: Array, groups: Array, settings: TrainingSettings
-) -> Family:
+) -> Subalphabet:
     """The settings' numbers of codewords are for both sides together."""
     has_gap, has_size = feature in (Feature.GAP, Feature.JOINT), feature != Feature.GAP
     size_column = {Feature.HEAD: Unit.head, Feature.TAIL: Unit.tail}.get(feature, Unit.size)
@@ -121,7 +121,7 @@ def _fit_family(
     logs = grid / [CELLS_PER_LOG_GAP * GAP_WIDTHS, CELLS_PER_LOG_SIZE]
     centres = np.array([logs[nearest == k].mean(axis=0) for k in range(clusters)])
     spread = _spread(centres, np.bincount(nearest), np.bincount(cluster, background))
-    return Family(nearest.reshape(shape), frequent, cluster, background, spread)
+    return Subalphabet(nearest.reshape(shape), frequent, cluster, background, spread)
 
 
 def _frequent_sizes(sizes: Array, groups: Array, most: int) -> Array:

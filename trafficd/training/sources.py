@@ -11,7 +11,7 @@ from trafficd.capture.reader import Reader
 from trafficd.config import FlowSettings
 from trafficd.core.endpoints import CLIENT, SERVER, to_integers
 from trafficd.core.errors import InputError
-from trafficd.core.flows import EndReason, FlowRow, can_be_labelled
+from trafficd.core.flows import FlowRow, can_be_labelled, is_final
 from trafficd.core.rows import Rows, take
 from trafficd.core.sequences import DataPacket
 from trafficd.core.times import SECOND
@@ -40,7 +40,7 @@ class ConnectionReader:
     def read(self, capture: Path) -> Iterator[Connection]:
         """Each capture stands alone."""
         for rows, sequences, _ in self._assembler.flows(self.reader.read(capture)):
-            chosen = np.flatnonzero(can_be_labelled(rows) & (rows[FlowRow.end_reason] != EndReason.ACTIVE))
+            chosen = np.flatnonzero(can_be_labelled(rows) & is_final(rows))
             chosen = chosen[np.argsort(rows[FlowRow.start][chosen], kind="stable")]
             kept, bounds = take(rows, chosen), sequences.bounds.tolist()
             starts = (kept[FlowRow.start] / SECOND).tolist()

@@ -8,9 +8,9 @@ import numpy as np
 
 from trafficd.classify.codebook import measure_all, signed_sizes
 from trafficd.core.endpoints import SERVER
-from trafficd.core.flows import EndReason, FlowBatch, FlowRow
+from trafficd.core.flows import FlowBatch, FlowRow, is_final
 from trafficd.core.rows import Array
-from trafficd.core.verdicts import CONFIDENT, UNCLASSIFIED_NAMES, UnknownReason, VerdictRow, has_verdict
+from trafficd.core.verdicts import UNCLASSIFIED_NAMES, UnknownReason, VerdictRow, has_verdict, is_confident
 from trafficd.output.report.timeline import Timeline
 from trafficd.protocols import APPLICATIONS, FAMILIES, FAMILY_OF, UNKNOWN
 
@@ -78,15 +78,15 @@ class Digest:
         by_family = self._series_of_family[FAMILY_OF[rows[FlowRow.proto]]]
         self.timeline.add(rows, np.where(is_classified, by_label, by_family))
 
-        is_last_record = is_classified & (rows[FlowRow.end_reason] != EndReason.ACTIVE)
-        self._add_labelled(flows, is_last_record & ~is_unknown)
+        is_last_record = is_classified & is_final(rows)
+        self._add_confident(flows, is_last_record & is_confident(verdicts))
         if len(unknown := np.flatnonzero(is_last_record & is_unknown)):
             self._add_unknown(flows.take(unknown))
 
-    def _add_labelled(self, flows: FlowBatch, is_labelled: Array) -> None:
+    def _add_confident(self, flows: FlowBatch, is_sure: Array) -> None:
         rows, _, verdicts = flows
         protos, ports, best = rows[FlowRow.proto], rows[FlowRow.port][:, SERVER], verdicts[VerdictRow.best]
-        is_sure = is_labelled & (verdicts[VerdictRow.confidence] >= CONFIDENT)
+
         chosen = is_sure & self._is_unusual[best, FAMILY_OF[protos], ports]
         hosts = rows[FlowRow.version], rows[FlowRow.high][:, SERVER], rows[FlowRow.low][:, SERVER]
         columns = (column[chosen].tolist() for column in (*hosts, protos, ports, best))
@@ -95,6 +95,7 @@ class Digest:
             self.on_unusual_ports = Counter(dict(self.on_unusual_ports.most_common(MAX_SERVICES // 2)))
 
     def _add_unknown(self, flows: FlowBatch) -> None:
+        """Put each in the group of its reason and shape. Python runs for each group, and not for each flow."""
         rows, sequences, verdicts = flows
         reasons = verdicts[VerdictRow.reason]
         has_shape = np.isin(reasons, HAS_SHAPE)
@@ -102,8 +103,7 @@ class Digest:
         bursts = np.zeros((len(rows), SHAPE_BURSTS), int)
         bursts[np.arange(SHAPE_BURSTS) < np.diff(bounds)[:, None]] = signed_sizes(units)
         bursts[~has_shape] = 0
-        powers = 1 + np.emath.logn(SHAPE_BASE, np.maximum(abs(bursts), 1)).astype(int)
-        keys = np.column_stack((reasons, np.sign(bursts) * powers)) @ SHAPE_VALUES ** np.arange(1 + SHAPE_BURSTS)
+        keys = _group_keys(reasons, bursts)
 
         order = np.argsort(keys, kind="stable")
         for members in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
@@ -117,3 +117,10 @@ class Digest:
                 group.best_classes.update(verdicts[VerdictRow.best][members].tolist())
             if len(group.ports) > MAX_PORTS:
                 group.ports = Counter(dict(group.ports.most_common(MAX_PORTS // 2)))
+
+
+def _group_keys(reasons: Array, bursts: Array) -> Array:
+    """For each flow one number, whose digits in base `SHAPE_VALUES` are its reason and its bursts' signed powers."""
+    powers = 1 + np.emath.logn(SHAPE_BASE, np.maximum(abs(bursts), 1)).astype(int)
+    digits = np.column_stack((reasons, np.sign(bursts) * powers))
+    return np.asarray(digits @ SHAPE_VALUES ** np.arange(digits.shape[1]))

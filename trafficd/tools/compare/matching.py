@@ -82,7 +82,7 @@ def _fits(alarm: Alert, timed: TimedAlert) -> bool:
     family = alert.transport.lower()
     if family in FAMILIES and family != FAMILIES[FAMILY_OF[alarm.proto]]:
         return False
-    has_many_peers = alarm.sources > 1 or alarm.kind == "smurf" or alarm.has_many_targets
+    has_many_peers = alarm.sources > 1 or alarm.signature.is_reflected or alarm.has_many_targets
     return has_many_peers or alarm.src in (alert.src, alert.dest)
 
 

@@ -75,8 +75,8 @@ class Synthesizer:
                 codes = codebook.quantize(units)[:, channel]
                 order = np.argsort(codes, kind="stable")
                 self._preimages[channel, side] = _Preimages(codes[order], units[order])
-        families = {key: np.unique(codes) for key, (codes, _) in self._preimages.items()}
-        self._sampler = Sampler(model.bank, families, _training_weights(model), codebook.bursts)
+        subalphabets = {key: np.unique(codes) for key, (codes, _) in self._preimages.items()}
+        self._sampler = Sampler(model.bank, subalphabets, _training_weights(model), codebook.bursts)
 
     def flows(self, count: int, rng: np.random.Generator) -> Iterator[Sequences]:
         """Profiles are smoothed, and overlap. So draws are kept only if the model gives them their label."""
@@ -114,6 +114,7 @@ class Synthesizer:
         return units
 
     def _to_sequences(self, symbols: Symbols, rng: np.random.Generator) -> Sequences:
+        """The packets of units that would give these symbols."""
         units = self._to_units(symbols, rng)
         sizes, counts = units[Unit.size], np.ones(len(units), int)
         if self._model.codebook.bursts:
