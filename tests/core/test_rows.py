@@ -33,6 +33,11 @@ def test_fields_are_laid_out_as_in_c():
     assert FlowEntry.DTYPE.itemsize == 256
 
 
+def test_small_arrays_share_no_cache_line():
+    arrays = [Inner.zeros(1) for _ in range(50)]
+    assert {array.ctypes.data % 128 for array in arrays} == {0}
+
+
 def test_python_and_kernels_change_the_same_memory():
     @numba.njit
     def double(row):

@@ -136,5 +136,4 @@ def _remedy(error: OSError) -> str:
         return _NEEDS_LINUX
     if isinstance(error, PermissionError):
         return "capturing needs CAP_NET_RAW; run as root, or as the service (`trafficd install-service`)"
-
     return f"cannot capture: {error.strerror}"

@@ -17,7 +17,7 @@ from trafficd.config import ClassifierSettings
 from trafficd.core.display import display_name
 from trafficd.core.flows import FlowBatch, FlowRow, what_was_missed
 from trafficd.core.jit import inline, int64, kernel
-from trafficd.core.rows import Array, Rows
+from trafficd.core.rows import Array, Rows, aligned_zeros
 from trafficd.core.sequences import DataPacket, Sequences, make_sequence
 from trafficd.core.verdicts import NO_CLASS, UnknownReason, VerdictRow, pending_verdicts
 from trafficd.hmm.bank import Bank
@@ -92,7 +92,7 @@ class Classifier:
             summing=settings.scoring == "forward",
             search=Search.of(model.bank),
             unit=Unit.new(),
-            predictors=np.zeros(PREDICTORS),
+            predictors=aligned_zeros(PREDICTORS),
         )
 
     def classify(

@@ -12,11 +12,12 @@ Compiled code never allocates. It works in arrays that Python hands it, so it ne
 Bounds checks are not inherited, so each function that needs them asks for them. Called from Python, an `inline`,
 `routine` or `parser` runs as plain Python.
 
-Three of numba's private names are used, so `pyproject.toml` bounds its version. If one is renamed, trafficd fails at
+Four of numba's private names are used, so `pyproject.toml` bounds its version. If one is renamed, trafficd fails at
 once, and does not quietly compile at every start.
 - The option `_nrt`, which turns reference counts off. With them, a replay takes two and a half times as long.
 - A kernel's `_cache`, so that a damaged entry or a full disk cannot stop the daemon.
-- The cache's `_load_overload`. The public method first imports numba's compiler, which adds a third to the start.
+- The cache's `_load_overload`. The public method first imports numba's compiler, which adds a third to a short run.
+- A compiled library's `_shared_module`, its IR. Parsing that again at every start adds a sixth to a short run.
 """
 
 import functools
@@ -33,7 +34,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 import platformdirs
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core.caching import FunctionCache
 from numba.extending import intrinsic, overload, register_jitable
 
@@ -82,6 +83,12 @@ def _say_once_that_it_compiles() -> None:
     log.info("compiling for this machine, which takes up to a minute the first time a command runs")
 
 
+def _replace_private(owner: object, name: str, value: object) -> None:
+    """Set one of numba's attributes. If it has been renamed this fails, where a plain assignment would do nothing."""
+    getattr(owner, name)
+    setattr(owner, name, value)
+
+
 class _Cache(FunctionCache):  # type: ignore[misc]
     """numba's cache, but a damaged entry is rebuilt and a full disk is no error."""
 
@@ -97,6 +104,10 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         return compiled
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
+        # The IR is kept for other functions to inline. None calls a kernel, so the names of its entry points will do.
+        names = compiled.fndesc.llvm_func_name, compiled.fndesc.llvm_cpython_wrapper_name
+        stub = binding.parse_assembly("\n".join(f'@"{name}" = global i8 0' for name in names))
+        _replace_private(compiled.library, "_shared_module", stub)
         with suppress(OSError):
             super().save_overload(signature, compiled)
 
@@ -106,8 +117,7 @@ def _compile_for_python(function: F, check_bounds: bool) -> F:
     if not numba.config.DISABLE_JIT and (folder := _cache_folder()):
         usual_folder = numba.config.CACHE_DIR  # other libraries in this process keep theirs
         numba.config.CACHE_DIR = str(folder)
-        del compiled._cache  # fails if numba no longer has it, which setting it would not
-        compiled._cache = _Cache(function)
+        _replace_private(compiled, "_cache", _Cache(function))
         numba.config.CACHE_DIR = usual_folder
     return cast(F, compiled)
 

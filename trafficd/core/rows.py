@@ -12,6 +12,7 @@ mypy checks the field's name in both forms. A row is a view: setting its fields 
 derives from another has those fields first.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import (
     TYPE_CHECKING,
@@ -29,9 +30,11 @@ from typing import (
 )
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
+
+ALIGNMENT = 128  # bytes: two cache lines, since CPUs fetch them in pairs
 
 T = TypeVar("T")
 R = TypeVar("R", bound="Row")
@@ -104,7 +107,7 @@ class Row(_Scalar):
     @classmethod
     def zeros(cls, shape: int | tuple[int, ...]) -> "Rows[Self]":
         """A large array takes memory only as it is written to."""
-        return cast("Rows[Self]", np.zeros(shape, cls.DTYPE))
+        return cast("Rows[Self]", aligned_zeros(shape, cls.DTYPE))
 
     @classmethod
     def empty(cls, shape: int | tuple[int, ...]) -> "Rows[Self]":
@@ -133,6 +136,13 @@ class Rows(np.ndarray[Any, np.dtype[Any]], Generic[R]):
         def __setitem__(self, key: int | tuple[int, int] | Column[R] | slice | Array, value: Any) -> None: ...  # type: ignore[override]
 
         def __iter__(self) -> Iterator[R]: ...  # type: ignore[override]
+
+
+def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
+    """As `np.zeros`, but on cache lines of its own. Threads that write to neighbouring arrays would slow each other."""
+    count = math.prod(shape) if isinstance(shape, tuple) else shape
+    room = np.zeros(count * np.dtype(dtype).itemsize + 2 * ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, room, offset=-room.ctypes.data % ALIGNMENT)
 
 
 def _struct(row_type: type[Row]) -> np.dtype[Any]:

@@ -93,7 +93,7 @@ class TableMemory(NamedTuple):
 
 @inline
 def prefetch_entry(table: TableMemory, slot: int) -> None:
-    for byte in range(0, _ENTRY_BYTES + CACHE_LINE, CACHE_LINE):  # one more line, since it need not start on one
+    for byte in range(0, _ENTRY_BYTES, CACHE_LINE):
         prefetch(table.entries, slot * _ENTRY_BYTES + byte)
 
 

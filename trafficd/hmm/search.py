@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trafficd.core.jit import inline, int64
-from trafficd.core.rows import Array
+from trafficd.core.rows import Array, aligned_zeros
 from trafficd.hmm.bank import (
     BLOCK,
     MAX_PROFILES,
@@ -66,13 +66,13 @@ class Search(NamedTuple):
         keys = np.full((length + 1, width), ELIMINATED, np.int32)
         keys[0, :profiles] = np.rint(bank.priors * SCALE) * MAX_PROFILES + np.arange(profiles)
         return Search(
-            sides=np.zeros(length, np.int8),
-            codes=np.zeros((length, CHANNELS), np.int32),
+            sides=aligned_zeros(length, np.int8),
+            codes=aligned_zeros((length, CHANNELS), np.int32),
             keys=keys,
             peaks=keys.reshape(length + 1, -1, BLOCK).max(axis=2),
-            survivors=np.zeros(profiles, np.int64),
-            survivors_by_class=np.zeros(classes, np.int64),
-            scores=np.zeros(classes),
+            survivors=aligned_zeros(profiles, np.int64),
+            survivors_by_class=aligned_zeros(classes, np.int64),
+            scores=aligned_zeros(classes),
             trellis=Trellis.of(length, length),
         )
 

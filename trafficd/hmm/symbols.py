@@ -17,7 +17,7 @@ CHANNELS = 4  # one for each feature of a burst. The scoring loops are written o
 SILENT = 0  # the codeword of a channel that is not in use: certain in every state, so it scores nothing
 
 # Smoothing; see `Alphabet.odds`.
-UNSEEN_PER_SEEN = 2.0  # Witten and Bell take 1; but flows of one capture repeat each other, and understate variety
+UNSEEN_PER_SEEN = 2.0  # Witten and Bell take 1, but flows of one capture repeat each other and seem too alike
 BACKGROUND_SHARE = 0.05  # so that no one codeword can cost a profile more than 3 nats
 BACKGROUND_COUNT = 0.1  # a pseudocount that makes a state with next to no data the background
 UNSMOOTHED_FLOOR = 1e-4  # the least odds of a codeword without smoothing: just under what a bank can hold

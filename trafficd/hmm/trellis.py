@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trafficd.core.jit import inline, routine
-from trafficd.core.rows import Array
+from trafficd.core.rows import Array, aligned_zeros
 
 STATES = 4
 CLIENT_MATCH, SERVER_MATCH, INSERT, DELETE = range(STATES)  # a match state's number is its side
@@ -40,8 +40,8 @@ class Trellis(NamedTuple):
     @staticmethod
     def of(symbols: int, columns: int) -> "Trellis":
         """For at most so many symbols and columns."""
-        cells = np.zeros((symbols + 1, columns + 1, 3))
-        return Trellis(np.zeros((symbols, columns)), cells, np.zeros((symbols + columns, 2), np.int64))
+        cells = aligned_zeros((symbols + 1, columns + 1, 3))
+        return Trellis(aligned_zeros((symbols, columns)), cells, aligned_zeros((symbols + columns, 2), np.int64))
 
 
 @inline

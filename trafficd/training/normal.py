@@ -27,7 +27,7 @@ MAX_OF_A_PATTERN = 40  # runs, and the weight of one run: enough to learn its or
 MAX_PATTERNS = 20_000  # for each family; it bounds the file and the time of training
 MAX_REPEATS = 3  # of one run that are counted at once; more would only cost time
 MAX_TRACES = 1 << 21  # held before they are cut into runs: 32 MB
-ACCEPTED_WEIGHT = 20.0  # so that one accepted window holds its own against a common pattern of run
+ACCEPTED_WEIGHT = 20.0  # so that one accepted window holds its own against a common pattern
 RATE_HEADROOM = 1.5  # an accepted alarm is learnt up to so many times its rate, since it came while that was rising
 
 _SLOWER = np.array([Symbol.numbered(number).slower.number for number in range(SYMBOLS)])
