@@ -109,6 +109,13 @@ def test_label_without_tshark_says_how_to_get_it(tmp_path):
     assert "apt install tshark" in done.stderr
 
 
+@pytest.mark.parametrize(("count", "reason"), [(2, "the sequence ended"), (20, "the model had read all that it can")])
+def test_explain_says_why_reading_stopped(count, reason, tmp_path):
+    (tmp_path / "a.pcap").write_bytes(pcap(framed(conversation([700, -700] * count))))
+    (tmp_path / "c.yaml").write_text("classifier: {exhaustive: true}")
+    assert reason in trafficd("explain", tmp_path / "a.pcap", "--config", tmp_path / "c.yaml").stdout
+
+
 def test_folders_name_classes(tmp_path):
     (tmp_path / "SSH").mkdir()
     (tmp_path / "SSH/a.pcap").write_bytes(pcap(framed(conversation())))

@@ -19,7 +19,7 @@ from trafficd.core.errors import InputError
 from trafficd.core.flows import FlowBatch, FlowRow, what_was_missed
 from trafficd.core.rows import Rows
 from trafficd.core.sequences import DataPacket
-from trafficd.core.verdicts import CLASSIFIED_NAMES, UnknownReason, has_verdict
+from trafficd.core.verdicts import CLASSIFIED_NAMES, UnknownReason, VerdictRow, has_verdict
 from trafficd.engine.assembler import FlowAssembler
 from trafficd.storage.atomic import atomic_write
 from trafficd.storage.formats import FileKind
@@ -46,7 +46,7 @@ def explain(capture: Path, flow: int | None, report: Path | None, config: Path |
     summary, why, tables = "Neither side sent data.", None, {}
     if len(packets):
         why = explanation.explain(classifier, found.sequences)
-        when = "it was clearly ahead" if why.verdict.clear_lead else "the sequence ended"
+        when = _why_reading_stopped(why.verdict, len(packets), classifier.model)
         summary = (
             f"The best class is {best}, with confidence {confidence:.3f} ({classifier.min_confidence:.2f} is needed),"
             f" when {when} after {why.verdict.packets_read} data packets."
@@ -83,6 +83,14 @@ def _find(capture: Path, wanted: int | None, assembler: FlowAssembler) -> FlowBa
         cause = f"flow {wanted} is not {CLASSIFIED_NAMES}, and only {CLASSIFIED_NAMES} flows are labelled"
         raise InputError(capture, cause)
     return found
+
+
+def _why_reading_stopped(verdict: VerdictRow, packets: int, model: Model) -> str:
+    if verdict.clear_lead:
+        return "it was clearly ahead"
+    if verdict.packets_read < packets or packets == model.packet_cap:
+        return "the model had read all that it can"
+    return "the sequence ended"
 
 
 def _endpoint(flow: FlowRow, side: int) -> str:

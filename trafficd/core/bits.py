@@ -71,6 +71,8 @@ def hash_mix(state: int, word: int) -> int:
 
     Two rounds of xorshift and multiply, as in the finalizers of MurmurHash3 and SplitMix64. Flow ids and stored
     inventories depend on it, so it must never change.
+
+    The two are first joined by XOR. So if the hash is to tell things apart, `state` must be 0 or a hash already.
     """
     x = state ^ word
     x = (x ^ high_32(x)) * MULTIPLIER

@@ -25,16 +25,18 @@ def make_sequence(sizes: Sequence[int], gaps: Sequence[float] | None = None) -> 
         raise ValueError(f"it has {len(sizes)} sizes but {len(gaps)} gaps")
     if 0 in sizes:
         raise ValueError("a size is 0, but only packets with data belong")
-    if len(sizes):
-        are_whole = sum(sizes) % 1 == 0 and min(map(abs, sizes)) >= 1
-        if not (are_whole and max(map(abs, sizes)) < 2**31):
-            raise ValueError("sizes must be whole numbers of bytes, under 2 GiB")
-        if gaps is not None and not (min(gaps) >= 0 and sum(gaps) < MAX_TOTAL_GAP):
-            raise ValueError("gaps must be seconds, and not negative")
-    packets = DataPacket.zeros(len(sizes))
-    packets[DataPacket.size] = sizes
-    if gaps is not None:
-        packets[DataPacket.gap] = gaps
+    packets = DataPacket.empty(len(sizes))
+    stored_sizes = packets[DataPacket.size]
+    try:
+        stored_sizes[:] = sizes
+        fit = stored_sizes.tolist() == list(sizes) and -(2**31) not in sizes  # which has no magnitude in 32 bits
+    except (OverflowError, ValueError):
+        fit = False
+    if not fit:
+        raise ValueError("sizes must be whole numbers of bytes, under 2 GiB")
+    if gaps is not None and len(gaps) and not (min(gaps) >= 0 and sum(gaps) < MAX_TOTAL_GAP):
+        raise ValueError("gaps must be seconds, and not negative")
+    packets[DataPacket.gap] = 0 if gaps is None else gaps
     return packets
 
 
