@@ -4,6 +4,7 @@ import itertools
 import json
 import time
 
+import msgspec
 import numpy as np
 import pytest
 from running import trafficd
@@ -80,7 +81,8 @@ def test_other_settings_are_carried_over_and_never_wiped(flows, tmp_path):
     assert "--config" in trafficd("tune", flows, "--budget", 1, "-o", site, status=1).stderr
     for _ in range(2):
         trafficd("tune", flows, "--budget", 1, "--config", site, "-o", tmp_path / "new.yaml")
-    assert load_config(tmp_path / "new.yaml") == load_config(site)
+    tuned = load_config(tmp_path / "new.yaml")  # on a fast machine, even a second's search may change `training`
+    assert tuned == msgspec.structs.replace(load_config(site), training=tuned.training)
     trafficd("tune", flows, "--budget", 1, "-o", tmp_path / "new.yaml", status=1)
 
 
