@@ -14,7 +14,16 @@ from trafficd.core.rows import Array, Rows
 from trafficd.core.times import SECOND
 from trafficd.core.verdicts import NO_CLASS, UnknownReason, VerdictRow, has_verdict
 from trafficd.output.community import SCRATCH_WORDS, put_community_id
-from trafficd.output.writing import StringTable, put, put_address, put_digits, put_number, put_string, put_time
+from trafficd.output.writing import (
+    TIME_LENGTH,
+    StringTable,
+    put,
+    put_address,
+    put_digits,
+    put_number,
+    put_string,
+    put_time,
+)
 from trafficd.protocols import TRANSPORT_NAMES, UNKNOWN, WITH_PORTS
 
 MAX_FIXED_BYTES = 900  # more than any record takes beside its `JsonPieces`. The kernel checks no bounds
@@ -91,6 +100,7 @@ def _write_records(
     for i in range(len(flows)):
         flow = flows[i]
         at = put(out, at, b'{"timestamp":"')
+        end_time = out[at : at + TIME_LENGTH]
         at = put_time(out, at, flow.end)
         at = _put_integer(out, at, b'","flow_id":', flow.id)
         at = put(out, at, b',"event_type":"label"') if is_open else put(out, at, b',"event_type":"flow"')
@@ -99,7 +109,7 @@ def _write_records(
         at = put_community_id(out, at, flow, scratch)
         at = put(out, at, b'"')
         if not is_open:
-            at = _put_counts(out, at, flow, pieces)
+            at = _put_counts(out, at, flow, end_time, pieces)
         if has_verdict(flow.proto):
             at = _put_verdict(out, at, verdicts[i], pieces)
         at = put_string(out, at, pieces.sensors, int64(flow.interface))
@@ -140,8 +150,8 @@ def _put_endpoints(out: Array, at: int, flow: FlowRow, pieces: JsonPieces) -> in
 
 
 @inline
-def _put_counts(out: Array, at: int, flow: FlowRow, pieces: JsonPieces) -> int:
-    """The object `flow`."""
+def _put_counts(out: Array, at: int, flow: FlowRow, end_time: Array, pieces: JsonPieces) -> int:
+    """The object `flow`. Its end has been written before, and copying that text is faster than making it."""
     at = _put_integer(out, at, b',"flow":{"pkts_toserver":', flow.packets[CLIENT])
     at = _put_integer(out, at, b',"pkts_toclient":', flow.packets[SERVER])
     at = _put_integer(out, at, b',"bytes_toserver":', flow.bytes[CLIENT])
@@ -149,7 +159,7 @@ def _put_counts(out: Array, at: int, flow: FlowRow, pieces: JsonPieces) -> int:
     at = put(out, at, b',"start":"')
     at = put_time(out, at, flow.start)
     at = put(out, at, b'","end":"')
-    at = put_time(out, at, flow.end)
+    at = put(out, at, end_time)
     at = _put_integer(out, at, b'","age":', flow.end // SECOND - flow.start // SECOND)
     if flow.state == FlowState.CLOSED:
         at = put(out, at, b',"state":"closed"')

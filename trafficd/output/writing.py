@@ -17,6 +17,8 @@ ZERO = ord("0")
 HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 MAX_DIGITS = 18  # a greater power of ten would overflow
 IPV6_GROUPS = 8
+TIME_TEMPLATE = b"0000-00-00T00:00:00.000000+0000"
+TIME_LENGTH = len(TIME_TEMPLATE)
 
 
 class StringTable(NamedTuple):
@@ -122,7 +124,7 @@ def put_time(out: Array, at: int, time: int) -> int:
     """As 2027-01-02T07:09:07.000123+0000."""
     year, month, day = _civil_from_days(time // DAY)
     seconds = time % DAY // SECOND
-    end = put(out, at, b"0000-00-00T00:00:00.000000+0000")
+    end = put(out, at, TIME_TEMPLATE)
     put_digits(out, at, year, 4)
     put_digits(out, at + 5, month, 2)
     put_digits(out, at + 8, day, 2)
