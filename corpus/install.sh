@@ -23,14 +23,22 @@ apt-get install -y -qq --no-install-recommends \
     bind9 bind9-dnsutils unbound dnsmasq-base knot-dnsutils ldnsutils \
     ngircd sic irssi weechat-headless prosody go-sendxmpp sendxmpp mosquitto mosquitto-clients \
     sip-tester sipsak baresip-core kamailio mbpoll \
-    memcached rsync git subversion nats-server beanstalkd microsocks
+    memcached rsync git subversion nats-server beanstalkd microsocks \
+    ngtcp2-server ngtcp2-client caddy chrony ntpsec-ntpdig isc-dhcp-client isc-dhcp-server dhcpcd-base \
+    snmp snmpd avahi-daemon ffmpeg coturn stun-client libcoap3-bin freeradius freeradius-utils eapoltest \
+    strongswan-charon strongswan-swanctl libcharon-extra-plugins libstrongswan-standard-plugins \
+    wireguard-go wireguard-tools openvpn iputils-ping tftpd-hpa tftp-hpa atftp bsdutils \
+    rpcbind mosh iperf iperf3 collectd-core softflowd xl2tpd \
+    bird2 nbdkit libnbd-bin tgt libiscsi-bin gearman-job-server gearman-tools zabbix-agent \
+    dictd dict dict-elements x11-utils mpd mpc distcc finger efingerd nsd
 
 # These conflict with packages above, so they are only unpacked.
 mkdir -p /opt/trafficd-corpus
 cd /opt/trafficd-corpus
-apt-get download -qq exim4-daemon-light proftpd-core pure-ftpd inspircd
+apt-get download -qq exim4-daemon-light proftpd-core pure-ftpd inspircd atftpd popa3d busybox-static
 for package in *.deb; do dpkg -x "$package" . && rm "$package"; done
 
 python -m pip install -q aiosmtpd asyncpg asyncssh dnp3py==0.6.0 dnspython impacket irc ldap3 libtorrent \
     mysql-connector-python paho-mqtt paramiko pg8000 psycopg2-binary pyftpdlib pymodbus==3.6.9 pymysql pyzmq \
-    redis service-identity slixmpp smbprotocol 'twisted[conch]' vncdotool
+    redis service-identity slixmpp smbprotocol 'twisted[conch]' vncdotool \
+    aioquic aiortc ntplib pyrad zeroconf asyncua python-snap7 c104 cpppo thriftpy2 bacpypes3

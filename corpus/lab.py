@@ -1,4 +1,4 @@
-"""Two hosts on a private wire, and a recorder between them.
+"""Two hosts on a private wire with delay and loss, and a recorder at each end.
 
 A lab lives in namespaces of its own, with scratch copies of /etc and /var, so its servers, users and files
 vanish with it and nothing that it sends can leave. The process itself is the client host.
@@ -17,10 +17,14 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import wire
+
 CLIENT, SERVER = "192.0.2.7", "192.0.2.10"
 HOME = Path("/mnt")
 UNPACKED = Path("/opt/trafficd-corpus")  # packages that cannot be installed side by side; see install.sh
 UNSHARE = ["unshare", "--mount", "--net", "--uts", "--ipc", "--pid", "--fork", "--mount-proc", "--kill-child"]
+ENDS = ("client", "server")
+ON_SERVER = ["nsenter", "--net=/run/netns/server"]
 CLONE_NEWNET = 0x40000000
 SYLLABLES = "al ba co da el fi go ha in jo ka lu mi no or pa ri sa te un vo wi xa yo ze net sys corp lab".split()  # noqa: SIM905
 
@@ -37,11 +41,18 @@ def scene(takes: int):
     return register
 
 
+def capture_at(take: Path, end: str) -> Path:
+    """The file that holds what one end saw of a take."""
+    return take.with_name(f"{take.name}-{end}.pcap")
+
+
 class Lab(random.Random):
-    def __init__(self, seed: str, capture: Path) -> None:
+    def __init__(self, seed: str, take: Path) -> None:
         super().__init__(seed)
-        self.labels: dict[int | None, str] = {}  # by server port; None is any other
-        self.capture = capture
+        self.labels: dict[int | None, str] = {}  # by TCP server port; None is any other
+        self.udp_labels: dict[int | None, str] = {}
+        self.take = take
+        self._servers: list[subprocess.Popen] = []  # kept, or their input would close
         self.domain = self.choice(["", "", self.word() + "."]) + self.word() + self.choice([".example", ".test"])
         self.host = f"{self.choice(['mail', 'db', 'www', 'srv01', 'mx', self.word()])}.{self.domain}"
         self.user, self.password = "u" + self.word(), "Pw1" + self.word(2, 7)
@@ -71,19 +82,35 @@ class Lab(random.Random):
         os.environ.update(kept, TERM=self.choice(["xterm", "xterm-256color", "vt100", "linux"]), LANG="C.UTF-8")
 
     def _wire(self) -> None:
-        mtu, offload = self.choice([1500, 1500, 1500, 1460, 1400, 1280, 9000]), self.choice(["on", "off"])
-        self.sh("ip netns add server; ip link add wire type veth peer name wire netns server")
-        for prefix, address in (("", CLIENT), ("ip netns exec server", SERVER)):
-            self.sh(f"{prefix} ip addr add {address}/24 dev wire; {prefix} ip link set wire mtu {mtu} up")
-            self.sh(f"{prefix} ip link set lo up; {prefix} ethtool -K wire tso {offload} gso {offload}")
-        command = ["tcpdump", "-i", "wire", "-Z", "root", "-U", "--immediate-mode", "-B", "65536", "-s", "2000"]
-        self._recorder = subprocess.Popen([*command, "-w", self.capture, "tcp"], stderr=subprocess.PIPE)
-        self._recorder.stderr.readline()
+        """A third of the paths are local, and the rest reach from across a town to across an ocean."""
+        is_local = self.chance(1 / 3)
+        self.path = wire.Path(
+            round_trip=self.size(100, 2000) / 1e6 if is_local else self.size(4, 160) / 1e3,
+            jitter=self.choice([0.02, 0.1, 0.4]),
+            loss=0 if is_local else self.choice([0, 0, 0.002, 0.01]),
+            bytes_per_second=self.size(1_000_000, 100_000_000),
+        )
+        taps = wire.open_tap("wire"), wire.open_tap("far")
+        self.sh("ip netns add server; ip link set far netns server name wire")
+        mtu = self.choice([1500, 1500, 1500, 1500, 1460, 1400, 1280, 9000 if is_local else 1492])
+        self._recorders = []
+        for end, prefix, address in zip(ENDS, ([], ON_SERVER), (CLIENT, SERVER), strict=True):
+            there = " ".join(prefix)
+            self.sh(f"{there} sysctl -q net.ipv6.conf.wire.accept_dad=0; {there} ip addr add {address}/24 dev wire")
+            self.sh(f"{there} ip link set wire mtu {mtu} up; {there} ip link set lo up")
+            self.sh(f"{there} ip route add 224.0.0.0/4 dev wire")
+            command = ["tcpdump", "-i", "wire", "-Z", "root", "-U", "--immediate-mode", "-B", "65536", "-s", "2000"]
+            recorder = subprocess.Popen([*prefix, *command, "-w", capture_at(self.take, end)], stderr=subprocess.PIPE)
+            recorder.stderr.readline()
+            self._recorders.append(recorder)
+        if os.fork() == 0:
+            wire.carry(*taps, self.path, self)
 
     def finish(self) -> None:
-        time.sleep(0.4)
-        self._recorder.terminate()
-        self._recorder.wait()
+        time.sleep(0.4 + self.path.round_trip)
+        for recorder in self._recorders:
+            recorder.terminate()
+            recorder.wait()
 
     # Random choices
 
@@ -156,15 +183,13 @@ class Lab(random.Random):
         """Set something up. It must work."""
         subprocess.run(["bash", "-ec", command], check=True, stdout=sys.stderr, stdin=subprocess.DEVNULL, timeout=200)
 
-    def serve(self, server: str | Callable[[], object], ports: dict[int | None, str]) -> None:
-        """Start a command or a function on the server host, and wait until it listens."""
+    def serve(self, server: str | Callable[[], object], ports: dict | None = None, udp: dict | None = None) -> None:
+        """Start a command or a function on the server host, and wait until it listens on these labelled ports."""
+        ports, udp = ports or {}, udp or {}
         self.labels |= ports
+        self.udp_labels |= udp
         if isinstance(server, str):
-            subprocess.Popen(
-                ["nsenter", "--net=/run/netns/server", "bash", "-c", server],
-                stdin=subprocess.PIPE,
-                start_new_session=True,
-            )
+            self._servers.append(subprocess.Popen([*ON_SERVER, "bash", "-c", server], stdin=subprocess.PIPE, start_new_session=True))
         elif os.fork() == 0:
             ctypes.CDLL(None).setns(os.open("/run/netns/server", os.O_RDONLY), CLONE_NEWNET)
             try:
@@ -173,14 +198,14 @@ class Lab(random.Random):
                 print("server:", repr(error), file=sys.stderr)
             os._exit(0)
         for _ in range(300):
-            listening = subprocess.check_output(["ss", "-N", "server", "-ltn"], text=True)
-            if all(f":{port} " in listening for port in ports if port):
+            if _are_open(ports, "--tcp") and _are_open(udp, "--udp"):
                 return
             time.sleep(0.2)
-        raise TimeoutError(f"nothing listens on {list(ports)}")
+        raise TimeoutError(f"nothing listens on {[*ports, *udp]}")
 
     def run(self, command: str, typed: list[str] | None = None, seconds: float = 5, pause: float = 0.08) -> None:
         """Run a client, typing each piece of `typed` after a pause. It may fail, as real ones do."""
+        seconds, pause = seconds + 12 * self.path.round_trip, pause + self.path.round_trip
         client = subprocess.Popen(
             ["timeout", "-k1", str(seconds), "bash", "-c", command],
             stdin=subprocess.PIPE,
@@ -201,13 +226,18 @@ class Lab(random.Random):
         """Call the clients in turn. One that returns a string has that run as a command."""
         signal.signal(signal.SIGALRM, _too_slow)
         for i in range(times):
-            signal.alarm(15)
+            signal.alarm(25)
             try:
                 if isinstance(result := _finish(clients[i % len(clients)]()), str):
                     self.run(result)
             except Exception as error:
                 print("client:", clients[i % len(clients)].__name__, repr(error), file=sys.stderr)
             signal.alarm(0)
+
+
+def _are_open(ports: dict, transport: str) -> bool:
+    listening = subprocess.check_output(["ss", "-N", "server", "-ln", transport], text=True)
+    return all(f":{port} " in listening for port in ports if port)
 
 
 def _finish(result):

@@ -6,6 +6,8 @@ from lab import SERVER, Lab, scene
 
 from scenes.files import share
 
+DNS = {53: "dns"}
+
 
 def look_up(lab: Lab, base: str, admin: str, sasl: list[str], times: int = 18) -> None:
     def query() -> str:
@@ -68,7 +70,7 @@ def kerberos(lab: Lab) -> str:
     lab.write(
         "/etc/krb5.conf",
         f"""
-        [libdefaults]\ndefault_realm = {realm}\nudp_preference_limit = 1\ndns_lookup_kdc = false\nrdns = false
+        [libdefaults]\ndefault_realm = {realm}\nudp_preference_limit = {lab.choice([1, 1465, 4096])}\ndns_lookup_kdc = false\nrdns = false
         [realms]\n{realm} = {{\nkdc = {SERVER}\ndatabase_name = /mnt/principal\nkey_stash_file = /mnt/stash\n}}""",
     )
     return realm
@@ -87,17 +89,17 @@ def tickets(lab: Lab, user: str, services: list[str]) -> None:
     lab.play(9, mit, mit, impacket)
 
 
-@scene(4)
+@scene(8)
 def mit_kerberos(lab: Lab) -> None:
     kerberos(lab)
-    lab.write("/etc/krb5kdc/kdc.conf", "[kdcdefaults]\nkdc_tcp_ports = 88")
+    lab.write("/etc/krb5kdc/kdc.conf", "[kdcdefaults]\nkdc_tcp_ports = 88\nkdc_ports = 88")
     lab.sh(f"kdb5_util create -s -P {lab.password}; kadmin.local addprinc -randkey host/{lab.host}")
     lab.sh(f"kadmin.local addprinc {lab.maybe('+requires_preauth', 0.8)} -pw {lab.password} {lab.user}")
-    lab.serve("krb5kdc -n", {88: "krb5"})
+    lab.serve("krb5kdc -n", {88: "krb5"}, udp={88: "krb5"})
     tickets(lab, lab.user, [f"host/{lab.host}"])
 
 
-@scene(4)
+@scene(7)
 def samba_domain(lab: Lab) -> None:
     """An Active Directory controller, with Kerberos, LDAP, SMB, DCE/RPC and DNS."""
     lab.password += "Xy9long"
@@ -108,7 +110,7 @@ def samba_domain(lab: Lab) -> None:
         "dns update command=/bin/true",
         "spn update command=/bin/true",
     ]
-    options += ["server services=-nbt -cldap -drepl -kcc -ntp_signd -dnsupdate"]
+    options += ["server services=-nbt -drepl -kcc -ntp_signd -dnsupdate"]
     provision = (
         f"--realm={realm} --domain=W{lab.word().upper()} --adminpass={lab.password} --host-ip={SERVER} --server-role=dc"
     )
@@ -119,6 +121,7 @@ def samba_domain(lab: Lab) -> None:
         "samba -D --option='ldap server require strong auth=no'", {88: "krb5", 389: "ldap", 445: "smb", 53: "dns"} | rpc
     )
     lab.labels[139] = "smb"
+    lab.udp_labels |= {88: "krb5", 389: "ldap", 53: "dns"}
     time.sleep(2)
     login, base = f"-U {admin}%{lab.password}", ",".join(f"dc={part}" for part in lab.domain.split("."))
 
@@ -145,7 +148,30 @@ def samba_domain(lab: Lab) -> None:
             nrpc.hNetrServerReqChallenge(link, nrpc.NULL, lab.word() + "\0", lab.randbytes(8))
         link.disconnect()
 
-    lab.play(15, rpcclient, rpcclient, impacket)
+    def replication() -> None:
+        """The interfaces that Windows members use most, with several contexts offered in one bind."""
+        from impacket.dcerpc.v5 import drsuapi, epm, nrpc, transport
+
+        interface = lab.choice([drsuapi.MSRPC_UUID_DRSUAPI, nrpc.MSRPC_UUID_NRPC, epm.MSRPC_UUID_PORTMAP])
+        binding = f"ncacn_ip_tcp:{SERVER}[135]"
+        if interface != epm.MSRPC_UUID_PORTMAP:
+            binding = epm.hept_map(SERVER, interface, protocol="ncacn_ip_tcp")
+        link = transport.DCERPCTransportFactory(binding).get_dce_rpc()
+        if interface == drsuapi.MSRPC_UUID_DRSUAPI:
+            link.set_credentials(admin, lab.password)
+            link.set_auth_level(6)
+        link.connect()
+        link.bind(interface, bogus_binds=lab.randint(0, 2))
+        if interface == drsuapi.MSRPC_UUID_DRSUAPI:
+            request = drsuapi.DRSBind()
+            request["puuidClientDsa"], request["pextClient"] = drsuapi.NTDSAPI_CLIENT_GUID, drsuapi.NULL
+            drsuapi.hDRSUnbind(link, link.request(request)["phDrs"])
+        elif interface == nrpc.MSRPC_UUID_NRPC:
+            nrpc.hDsrGetDcNameEx(link, nrpc.NULL, nrpc.NULL, nrpc.NULL, nrpc.NULL, 0)
+        link.disconnect()
+
+    lab.play(20, rpcclient, rpcclient, impacket, replication)
+    lab.play(4, lambda: f"net ads lookup -S {SERVER}", lambda: f"samba-tool domain info {SERVER}")
     tickets(lab, admin, [f"cifs/{lab.host}", f"ldap/{lab.host}"])
     lab.run(f"echo {lab.password} | kinit {admin}")
     look_up(lab, base, f"{admin}@{realm}", ["-N -Y GSSAPI", "-N -Y GSS-SPNEGO"], 15)
@@ -166,29 +192,40 @@ def zone(lab: Lab) -> list[str]:
     return names
 
 
-def resolve(lab: Lab, names: list[str], times: int = 24) -> None:
+def resolve(lab: Lab, names: list[str], times: int = 42) -> None:
     def question() -> tuple[str, str]:
         name = lab.choice([*names, *names, lab.domain, f"{lab.word()}.{lab.domain}"])
         return name, lab.choice(["A", "A", "AAAA", "TXT", "ANY", "SOA", "MX", "DNSKEY"])
 
+    def transport(tcp: str) -> str:
+        return lab.maybe(tcp, 0.6)
+
     def dig() -> str:
         questions = " ".join(" ".join(question()) for _ in range(lab.choice([1, 1, 1, 2, 5])))
         options = lab.choice(["", "+noedns", "+dnssec", "+nocookie"])
-        return f"dig @{SERVER} +tcp +keepopen {options} " + lab.choice([questions] * 7 + [f"{lab.domain} AXFR"])
+        return f"dig @{SERVER} {transport('+tcp +keepopen')} {options} " + lab.choice([questions] * 7 + [f"{lab.domain} AXFR"])
 
     def python() -> None:
         import dns.message
         import dns.query
 
-        dns.query.tcp(dns.message.make_query(*question(), use_edns=lab.choice([-1, 0])), SERVER, 2)
+        ask = lab.choice([dns.query.tcp, dns.query.udp])
+        ask(dns.message.make_query(*question(), use_edns=lab.choice([-1, 0])), SERVER, 2)
+
+    def stub_resolver() -> str:
+        options = lab.choice(["", "", "edns0", "single-request", "use-vc", "use-vc edns0"])
+        lab.write("/etc/resolv.conf", f"nameserver {SERVER}\noptions {options}")
+        return lab.choice(["getent ahosts", "getent ahosts", "getent ahostsv4", "busybox nslookup"]) + " " + question()[0]
 
     lab.play(
         times,
         dig,
         python,
-        lambda: f"kdig @{SERVER} +tcp {' '.join(question())}",
+        lambda: f"kdig @{SERVER} {transport('+tcp')} {' '.join(question())}",
         dig,
-        lambda: f"drill -t @{SERVER} {' '.join(question())}",
+        lambda: f"drill {transport('-t')} @{SERVER} {' '.join(question())}",
+        stub_resolver,
+        stub_resolver,
     )
 
 
@@ -201,7 +238,7 @@ def bind(lab: Lab) -> None:
         options {{ directory "/mnt"; recursion no; notify no; dnssec-validation no; allow-transfer {{ any; }}; pid-file none; }};
         controls {{ }}; zone "{lab.domain}" {{ type primary; file "zone"; {lab.maybe("dnssec-policy default; inline-signing yes;")} }};""",
     )
-    lab.serve(f"named -g -n 1 -c {config}", {53: "dns"})
+    lab.serve(f"named -g -n 1 -c {config}", DNS, udp=DNS)
     resolve(lab, names)
 
 
@@ -214,11 +251,24 @@ def unbound(lab: Lab) -> None:
         server:\n interface: {SERVER}\n access-control: 192.0.2.0/24 allow\n username: ""\n chroot: ""\n module-config: iterator
         auth-zone:\n name: {lab.domain}\n zonefile: /mnt/zone""",
     )
-    lab.serve(f"unbound -d -c {config}", {53: "dns"})
+    lab.serve(f"unbound -d -c {config}", DNS, udp=DNS)
+    resolve(lab, names)
+
+
+@scene(3)
+def nsd(lab: Lab) -> None:
+    names = zone(lab)
+    config = lab.write(
+        "nsd.conf",
+        f"""
+        server:\n ip-address: {SERVER}\n username: ""\n zonesdir: /mnt\n pidfile: /mnt/pid\n database: ""\n minimal-responses: {lab.choice(["yes", "no"])}
+        remote-control:\n control-enable: no\nzone:\n name: {lab.domain}\n zonefile: zone\n provide-xfr: 192.0.2.0/24 NOKEY""",
+    )
+    lab.serve(f"nsd -d -c {config}", DNS, udp=DNS)
     resolve(lab, names)
 
 
 @scene(2)
 def dnsmasq(lab: Lab) -> None:
-    lab.serve(f"dnsmasq -d -C /dev/null --no-resolv --address=/{lab.domain}/198.51.100.1", {53: "dns"})
+    lab.serve(f"dnsmasq -d -C /dev/null --no-resolv --address=/{lab.domain}/198.51.100.1", DNS, udp=DNS)
     resolve(lab, zone(lab))

@@ -1,4 +1,4 @@
-"""FTP, SMB and BitTorrent."""
+"""FTP, TFTP, SMB and BitTorrent."""
 
 import ftplib
 import io
@@ -89,6 +89,37 @@ def pyftpdlib(lab: Lab) -> None:
     transfer(lab, names)
 
 
+def trivial_transfers(lab: Lab, server: str) -> None:
+    """The request goes to port 69, and the file moves in a flow of its own."""
+    names = lab.files("boot", most=60_000)
+    lab.sh("chmod -R a+rwX boot")
+    lab.serve(server, udp={69: "tftp", None: "tftp"})
+
+    def name() -> str:
+        return lab.choice(names) if lab.chance(0.85) else lab.word(2, 9)
+
+    def block() -> int:
+        return lab.choice([512, 512, 1024, 1408, 1456])
+
+    lab.play(
+        12,
+        lambda: f"tftp -m {lab.choice(['binary', 'ascii'])} {SERVER} -c {lab.choice([f'get {name()} got', f'put /etc/services {name()}'])}",
+        lambda: f"curl -s {lab.choice(['--tftp-no-options', f'--tftp-blksize {block()}'])} tftp://{SERVER}/{name()}",
+        lambda: f"busybox tftp -b {block()} -g -l got -r {name()} {SERVER}",
+        lambda: f"atftp {lab.maybe('--option tsize')} {lab.choice(['-g -l got', '-p -l /etc/services'])} -r {name()} {SERVER}",
+    )
+
+
+@scene(3)
+def tftpd(lab: Lab) -> None:
+    trivial_transfers(lab, "in.tftpd -L -c -4 -s /mnt/boot")
+
+
+@scene(3)
+def atftpd(lab: Lab) -> None:
+    trivial_transfers(lab, f"{UNPACKED}/usr/sbin/atftpd --daemon --no-fork --no-multicast /mnt/boot")
+
+
 def share(lab: Lab, names: list[str], name: str = "data", user: str = "", times: int = 16) -> None:
     user = user or lab.user
 
@@ -153,10 +184,11 @@ def impacket_smb(lab: Lab) -> None:
     share(lab, names)
 
 
-def torrent_session(lab: Lab, port: int, encryption: int):
+def torrent_session(lab: Lab, port: int, encryption: int, utp: bool = False):
     import libtorrent
 
-    quiet = dict.fromkeys(["enable_dht", "enable_lsd", "enable_upnp", "enable_natpmp", "enable_outgoing_utp"], False)
+    quiet = dict.fromkeys(["enable_dht", "enable_lsd", "enable_upnp", "enable_natpmp"], False)
+    quiet |= {"enable_outgoing_utp": utp, "enable_outgoing_tcp": not utp}
     policy = {"out_enc_policy": encryption, "in_enc_policy": 1, "allow_multiple_connections_per_ip": True}
     return libtorrent.session(quiet | policy | {"listen_interfaces": f"0.0.0.0:{port}", "user_agent": lab.words(1, 2)})
 
@@ -180,10 +212,11 @@ def swarm(lab: Lab, seeder) -> None:
         file.write(libtorrent.bencode(torrent.generate()))
     lab.serve("busybox httpd -f -p 6969 -h tracker", {6969: "http"})
     lab.serve(seeder, {6881: "bittorrent"})
+    lab.udp_labels[6881] = "bittorrent"
     time.sleep(2)
 
     def leech() -> None:
-        session = torrent_session(lab, lab.randint(7000, 9000), lab.choice([0, 2]))
+        session = torrent_session(lab, lab.randint(7000, 9000), lab.choice([0, 2]), utp=lab.chance(0.4))
         handle = session.add_torrent({"ti": libtorrent.torrent_info("t.torrent"), "save_path": lab.word(6, 8)})
         handle.connect_peer((SERVER, 6881))
         time.sleep(2.5)
@@ -203,7 +236,7 @@ def aria2(lab: Lab) -> None:
     swarm(lab, f"aria2c {ARIA2} -V --seed-ratio=0 --listen-port=6881 --bt-exclude-tracker='*' t.torrent")
 
 
-@scene(3)
+@scene(5)
 def libtorrent(lab: Lab) -> None:
     def seeder() -> None:
         import libtorrent

@@ -198,3 +198,12 @@ def twisted_mail(lab: Lab) -> None:
 
     lab.serve(server, {143: "imap", 110: "pop3"})
     fetch(lab, 18)
+
+
+@scene(4)
+def popa3d(lab: Lab) -> None:
+    """A terse POP3 server, with no extensions."""
+    letters = (f"From {lab.word()}@{lab.domain} Mon Jan  1 00:00:00 2024\n{lab.mail()}\n" for _ in range(lab.randint(2, 9)))
+    lab.sh(f"mkdir -p /var/lib/popa3d; chown {lab.user} {lab.write(f'/var/mail/{lab.user}', ''.join(letters))}; useradd popa3d")
+    lab.serve(f"socat TCP-LISTEN:110,fork,reuseaddr EXEC:{UNPACKED}/usr/sbin/popa3d,nofork", {110: "pop3"})
+    fetch(lab, 18)

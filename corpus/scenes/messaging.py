@@ -7,6 +7,8 @@ from lab import CLIENT, SERVER, UNPACKED, Lab, scene
 
 from scenes.web import context
 
+SIP = {5060: "sip"}
+
 
 def chat(lab: Lab) -> None:
     def python() -> None:
@@ -47,7 +49,7 @@ def chat(lab: Lab) -> None:
     lab.play(8, python, sic, weechat, irssi)
 
 
-@scene(4)
+@scene(6)
 def ngircd(lab: Lab) -> None:
     config = lab.write(
         "ngircd.conf",
@@ -61,7 +63,7 @@ def ngircd(lab: Lab) -> None:
     chat(lab)
 
 
-@scene(4)
+@scene(6)
 def inspircd(lab: Lab) -> None:
     config = lab.write(
         "inspircd.conf",
@@ -76,7 +78,7 @@ def inspircd(lab: Lab) -> None:
     chat(lab)
 
 
-@scene(7)
+@scene(10)
 def prosody(lab: Lab) -> None:
     lab.certificates()
     tls = lab.chance(0.6)
@@ -165,33 +167,36 @@ def mosquitto(lab: Lab) -> None:
     )
 
 
-def call(lab: Lab) -> None:
+def call(lab: Lab, tcp: bool) -> None:
+    transport = "tcp" if tcp else "udp"
+
     def sipp() -> str:
-        return f"sipp -sn uac -t t1 -i {CLIENT} -p {lab.randint(5100, 9000)} -s {lab.word(1, 8)} -m {lab.size(1, 3)} -d 100 -nostdin -timeout 2 {SERVER}"
+        return f"sipp -sn uac -t {'t1' if tcp else 'u1'} -i {CLIENT} -p {lab.randint(5100, 9000)} -s {lab.word(1, 8)} -m {lab.size(1, 3)} -d 100 -nostdin -timeout 2 {SERVER}"
 
     def sipsak() -> None:
         mode = lab.choice(["", f"-U -C sip:{lab.user}@{CLIENT} -x 600", f"-M -B '{lab.words(1, 20)}'"])
-        lab.run(f"sipsak -E tcp {mode} -s sip:{lab.word()}@{SERVER}", seconds=1)
+        lab.run(f"sipsak -E {transport} {mode} -s sip:{lab.word()}@{SERVER}", seconds=1)
 
     def baresip() -> None:
         lab.write(
             "baresip/config",
             f"module_path /usr/lib/baresip/modules\nmodule g711.so\nmodule_app account.so\nmodule_app menu.so\nnet_interface {CLIENT}",
         )
-        lab.write("baresip/accounts", f"<sip:{lab.word()}@{SERVER};transport=tcp>;regint={lab.choice([0, 600])}")
-        dial = lab.maybe(f"-e '/dial sip:{lab.word()}@{SERVER};transport=tcp'", 0.7)
+        lab.write("baresip/accounts", f"<sip:{lab.word()}@{SERVER};transport={transport}>;regint={lab.choice([0, 600])}")
+        dial = lab.maybe(f"-e '/dial sip:{lab.word()}@{SERVER};transport={transport}'", 0.7)
         lab.run(f"baresip -f baresip {dial} -t 1", seconds=2)
 
     lab.play(9, sipp, sipsak, baresip)
 
 
-@scene(3)
+@scene(6)
 def sipp(lab: Lab) -> None:
-    lab.serve(
-        f"sipp -sn uas -aa -t t1 -i {SERVER} -p 5060 -nostdin -max_socket 100 -max_reconnect 99 >/dev/null",
-        {5060: "sip"},
-    )
-    call(lab)
+    server = f"sipp -sn uas -aa -i {SERVER} -p 5060 -nostdin -max_socket 100 -max_reconnect 99 >/dev/null"
+    if tcp := lab.chance():
+        lab.serve(f"{server} -t t1", SIP)
+    else:
+        lab.serve(server, udp=SIP)
+    call(lab, tcp)
 
 
 @scene(3)
@@ -200,8 +205,9 @@ def kamailio(lab: Lab) -> None:
     answer = lab.choice(['sl_send_reply("200", "OK");', f'www_challenge("{lab.domain}", "1");'])
     config = lab.write(
         "kamailio.cfg",
-        f"""listen=tcp:{SERVER}:5060\nchildren=1\n{modules}
+        f"""listen={SERVER}:5060\nchildren=1\n{modules}
         request_route {{ if (is_method("ACK")) exit; if (is_method("INVITE")) sl_send_reply("100", "Trying"); {answer} }}""",
     )
-    lab.serve(f"kamailio -DD -E -Y /mnt/tmp -f {config}", {5060: "sip"})
-    call(lab)
+    lab.serve(f"kamailio -DD -E -Y /mnt/tmp -f {config}", SIP, udp=SIP)
+    call(lab, tcp=True)
+    call(lab, tcp=False)

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from lab import SERVER, Lab, scene
+from lab import SERVER, UNPACKED, Lab, scene
 
 COMMANDS = ["id", "ls -l /usr", "uname -a", "cat /etc/passwd", "df", "head -c 60000 /bin/bash | base64"]
 
@@ -130,14 +130,22 @@ def telnet_in(lab: Lab) -> None:
     lab.play(8, *(lambda client=client: session(client.format(lab.host)) for client in clients))
 
 
-@scene(3)
+@scene(6)
 def telnetd(lab: Lab) -> None:
     lab.write("/etc/issue.net", lab.text(10, 400))
     lab.serve(f"socat TCP-LISTEN:23,fork,reuseaddr EXEC:'/usr/sbin/telnetd {lab.maybe('-h')}',nofork", {23: "telnet"})
     telnet_in(lab)
 
 
-@scene(2)
+@scene(4)
+def embedded_telnet(lab: Lab) -> None:
+    """As on routers and cameras: few options, a banner and a login prompt."""
+    issue = lab.write("issue", lab.text(10, 300))
+    lab.serve(f"{UNPACKED}/bin/busybox telnetd -F -f {issue} -l /bin/login", {23: "telnet"})
+    telnet_in(lab)
+
+
+@scene(3)
 def twisted_telnet(lab: Lab) -> None:
     def server() -> None:
         from twisted.conch import manhole_tap

@@ -15,6 +15,7 @@ AGENTS = [
     "Dalvik/2.1.0 (Linux; U; Android 12)",
     "okhttp/4.9.0",
 ]
+CHROMIUM = "chromium --headless --no-sandbox --disable-gpu --disable-background-networking --disable-component-update --disable-sync --no-first-run --disable-features=MediaRouter"
 PORTS = {80: "http", 443: "tls"}
 
 
@@ -128,13 +129,12 @@ def nginx(lab: Lab) -> None:
 @scene(4)
 def chromium(lab: Lab) -> None:
     names = start_nginx(lab)
-    quiet = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
     for scheme in ("http", "https", "https"):
         tags = (f'<img src="{scheme}://{lab.word()}.{lab.domain}/{name}">' for name in lab.some(names, 5, 9))
         lab.write("www/page.html", "".join(tags) + lab.text(100, 30000))
         rules = f"--host-resolver-rules='MAP *.{lab.domain} 192.0.2.10, MAP * ~NOTFOUND' --ignore-certificate-errors"
         lab.run(
-            f"chromium --headless --no-sandbox --disable-gpu {quiet} {rules} --dump-dom {scheme}://{lab.host}/page.html",
+            f"{CHROMIUM} --disable-quic {rules} --dump-dom {scheme}://{lab.host}/page.html",
             seconds=30,
         )
 
