@@ -7,7 +7,7 @@ RECORDINGS ?=
 
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint profiles
+.PHONY: demo test lint profiles model baseline
 
 demo: $(VENV)/.installed
 	$(BIN)/trafficd replay pcaps
@@ -21,11 +21,15 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy --strict trafficd
 	$(BIN)/lint-imports --no-cache
 
-profiles: $(VENV)/.installed
+profiles: model baseline
+
+model: $(VENV)/.installed
 	rm -f profiles/new.npz
 	$(BIN)/trafficd train corpus/flows $(if $(PUBLIC),$(PUBLIC) --labels $(PUBLIC)/labels.csv) \
 		--config profiles/training.yaml --output profiles/new.npz
 	mv profiles/new.npz profiles/default.npz
+
+baseline: $(VENV)/.installed
 	$(BIN)/python -m scenarios.baseline profiles/baseline.npz $(PUBLIC) $(RECORDINGS)
 
 $(VENV)/.installed: pyproject.toml

@@ -7,7 +7,7 @@ import argparse
 import time
 from pathlib import Path
 
-from benchmarks.accuracy import load
+from benchmarks.corpus import load_examples
 from trafficd.classify.classifier import Classifier
 from trafficd.config import Config, TrainingSettings
 from trafficd.training import evaluation
@@ -31,7 +31,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--budget", type=int, default=300)
     args = parser.parse_args()
-    seen, test = load(args.data / "apps/train.jsonl.gz"), load(args.data / "apps/test.jsonl.gz")
+    seen, test = load_examples(args.data / "train.jsonl.gz"), load_examples(args.data / "test.jsonl.gz")
     for name, search in (("defaults", None), ("colony", colony.search), ("random", at_random)):
         settings, start = TrainingSettings(), time.monotonic()
         if search:

@@ -30,7 +30,7 @@ apt-get install -y -qq --no-install-recommends \
     wireguard-go wireguard-tools openvpn iputils-ping tftpd-hpa tftp-hpa atftp bsdutils \
     rpcbind mosh iperf iperf3 collectd-core softflowd xl2tpd \
     bird2 nbdkit libnbd-bin tgt libiscsi-bin gearman-job-server gearman-tools zabbix-agent \
-    dictd dict dict-elements x11-utils mpd mpc distcc finger efingerd nsd
+    dictd dict dict-elements x11-utils mpd mpc distcc finger efingerd nsd dhcping adcli
 
 # These conflict with packages above, so they are only unpacked.
 mkdir -p /opt/trafficd-corpus
@@ -41,4 +41,4 @@ for package in *.deb; do dpkg -x "$package" . && rm "$package"; done
 python -m pip install -q aiosmtpd asyncpg asyncssh dnp3py==0.6.0 dnspython impacket irc ldap3 libtorrent \
     mysql-connector-python paho-mqtt paramiko pg8000 psycopg2-binary pyftpdlib pymodbus==3.6.9 pymysql pyzmq \
     redis service-identity slixmpp smbprotocol 'twisted[conch]' vncdotool \
-    aioquic aiortc ntplib pyrad zeroconf asyncua python-snap7 c104 cpppo thriftpy2 bacpypes3
+    aioquic aiortc ntplib pyrad zeroconf asyncua python-snap7 c104 cpppo thriftpy2 bacpypes3 websockets aiohttp

@@ -189,7 +189,9 @@ class Lab(random.Random):
         self.labels |= ports
         self.udp_labels |= udp
         if isinstance(server, str):
-            self._servers.append(subprocess.Popen([*ON_SERVER, "bash", "-c", server], stdin=subprocess.PIPE, start_new_session=True))
+            self._servers.append(
+                subprocess.Popen([*ON_SERVER, "bash", "-c", server], stdin=subprocess.PIPE, start_new_session=True)
+            )
         elif os.fork() == 0:
             ctypes.CDLL(None).setns(os.open("/run/netns/server", os.O_RDONLY), CLONE_NEWNET)
             try:
@@ -221,6 +223,19 @@ class Lab(random.Random):
         except BrokenPipeError:
             pass
         client.wait()
+
+    def talk(self, port: int, lines: list[str], pause: float = 0.03) -> None:
+        """Type lines at a server, as a person or a small script would."""
+        self.run(f"nc -q0 {SERVER} {port}", [line + "\r\n" for line in lines], pause=pause)
+
+    def upgrade(self, protocol: str, port: int, lines: list[str]) -> None:
+        """Type lines after STARTTLS, with one of two general TLS clients."""
+        openssl = (
+            f"openssl s_client -quiet {self.maybe('-tls1_2', 0.7)} -starttls {protocol} -connect {self.host}:{port}"
+        )
+        gnutls = f"gnutls-cli --insecure {self.maybe('--priority NORMAL:-VERS-TLS1.3', 0.7)} --starttls-proto={protocol} -p {port} {self.host}"
+        command = openssl if protocol == "irc" else self.choice([openssl, gnutls])
+        self.run(command, ["", "", *(line + "\r\n" for line in lines)], seconds=1)
 
     def play(self, times: int, *clients: Callable[[], object]) -> None:
         """Call the clients in turn. One that returns a string has that run as a command."""

@@ -1,4 +1,3 @@
-# How the shipped model is trained. Burst sizes alone: they do not change with MTU or offload,
-# and the gaps in our recordings are those of a wire with no delay.
+# How the shipped model is trained, beyond the defaults.
 training:
-  features: [size]
+  max_profiles: 384  # more are no more accurate on its corpus, and slower

@@ -22,7 +22,7 @@ def background():
     rng = np.random.default_rng(1)
     times = harmless.arrivals(rng, 100, 0, 14)
     rows = wire.records(
-        harmless.connections(rng, times, harmless.hosts(rng, 300, len(times)), wire.ip(VICTIM), 443, 0.01)
+        harmless.connections(rng, times, harmless.hosts(rng, 300, len(times)), wire.ip(VICTIM), 80, 0.01)
     )
     busy = [Frame(row["header"][0] + row["header"][1] / 1e6, row.tobytes()[16:], int(row["header"][3])) for row in rows]
     return busy + attacks.read(PCAPS / "web.pcap", START)

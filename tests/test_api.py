@@ -19,12 +19,21 @@ def test_the_examples_in_the_docs(monkeypatch):
 
 def test_flows_are_the_records_and_their_sizes_give_their_verdicts():
     flows, written = list(Replay(PCAPS)), records(trafficd("replay", PCAPS, "--eve", "-").stdout, "flow")
-    assert [(f.id, str(f.src_ip), f.dest_port, f.label, f.reason, f.service) for f in flows] == [
-        (r["flow_id"], r["src_ip"], r["dest_port"], *map(r["trafficd"].get, ("label", "reason", "service")))
+    assert [(f.id, str(f.src_ip), f.dest_port, f.app_proto, f.label, f.reason, f.service, f.basis) for f in flows] == [
+        (
+            *map(r.get, ("flow_id", "src_ip", "dest_port", "app_proto")),
+            *map(r["trafficd"].get, ("label", "reason", "service", "basis")),
+        )
         for r in written
     ]
-    verdicts = Classifier(Model.load()).predict([f.sizes for f in flows], [f.gaps for f in flows])
-    assert verdicts == [(f.label, f.best, f.confidence, f.reason) for f in flows]
+    classifier = Classifier(Model.load())
+    udp, tcp = ([f for f in flows if f.proto == proto] for proto in ("UDP", "TCP"))
+    verdicts = classifier.predict([f.sizes for f in udp], [f.gaps for f in udp], "udp")
+    assert verdicts == [(f.label, f.best, f.confidence, f.reason) for f in udp]
+    verdicts = classifier.predict([f.sizes for f in tcp], [f.gaps for f in tcp])  # which do not say who closed
+    assert [verdict.best for verdict in verdicts] == [f.best for f in tcp]
+    with pytest.raises(ValueError, match="TCP or UDP"):
+        classifier.predict([[8]], transport="icmp")
 
 
 def test_bad_input_is_named():

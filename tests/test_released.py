@@ -29,11 +29,15 @@ def every(pattern):
     return pytest.mark.parametrize("path", paths, ids=lambda path: f"{path.parent.name}/{path.name}")
 
 
-def assert_keeps_every_array(stored, saved_again):
+def assert_keeps_every_array(stored, saved_again, prefix=""):
+    """A later version may have renamed them, and added columns of zeros."""
     with np.load(stored) as before, np.load(saved_again) as after:
         for name in set(before) - {"header"}:
-            np.testing.assert_array_equal(after[name], before[name], err_msg=name)
+            added = [(0, new - old) for old, new in zip(before[name].shape, after[prefix + name].shape, strict=True)]
+            np.testing.assert_array_equal(after[prefix + name], np.pad(before[name], added), err_msg=name)
         old, new = (json.loads(bytes(archive["header"])) for archive in (before, after))
+        if prefix:
+            new |= new["submodels"][prefix.removesuffix(".")]
         assert new | old == new | {"version": old["version"]}
 
 
@@ -45,7 +49,13 @@ def test_a_model_gives_its_recorded_labels(path, tmp_path):
     flows = [flow for flow in records(done.stdout, "flow") if flow["proto"] == "TCP"]
     assert sorted((flow["community_id"], flow["trafficd"]["label"]) for flow in flows) == recorded != []
     Model.load(path).save(tmp_path / "again.npz")
-    assert_keeps_every_array(path, tmp_path / "again.npz")
+    assert_keeps_every_array(path, tmp_path / "again.npz", "tcp.")
+
+
+@every("model-*.npz")
+def test_a_model_without_udp_says_so(path):
+    flows = replay_files([PCAPS / "udp.pcap"], model=Model.load(path)).flows
+    assert {(flow.get("app_proto"), flow["trafficd"]["reason"]) for flow in flows} == {(None, "no-model")}
 
 
 @every("baseline-*.npz")
@@ -66,7 +76,7 @@ def test_a_flow_file_gives_every_flow(path):
     examples = list(flowfile.read(path))
     assert len(examples) == len(stored) > 0
     for example, line in zip(examples, stored, strict=True):
-        assert (example.label, example.group, example.proto) == (line["label"], line["group"], TCP)
+        assert (example.label, example.group, example.traits.proto) == (line["label"], line["group"], TCP)
         assert example.packets["size"].tolist() == line["sizes"]
         assert example.packets["gap"].tolist() == pytest.approx(line["gaps"])
 

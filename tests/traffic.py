@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from running import records
-from scapy.layers.inet import IP, TCP
+from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
 
@@ -53,6 +53,16 @@ def conversation(sizes=SIZES, client=CLIENT, server=SERVER, ports=(51000, 443), 
     for side, flags in ((0, "FA"), (1, "FA"), (0, "A")) if close else ():
         send(side, flags)
     return packets
+
+
+def datagrams(sizes, client=CLIENT, server=SERVER, ports=(51000, 4000)):
+    """The IP packets of a UDP flow."""
+    ends, ip = ((client, ports[0]), (server, ports[1])), IPv6 if ":" in client else IP
+    return [
+        ip(src=src, dst=dst) / UDP(sport=sport, dport=dport) / bytes(abs(size))
+        for size in sizes
+        for (src, sport), (dst, dport) in [ends[:: -1 if size < 0 else 1]]
+    ]
 
 
 def framed(packets, wrap=lambda packet: ether() / packet, start=START, gap=0.01):
@@ -118,7 +128,7 @@ shipped_model, shipped_baseline = functools.cache(Model.load), functools.cache(B
 def run_pipeline(paths, config=None, model=None, baseline=None, inventory=None):
     """Returns the pipeline, and the EVE that it wrote."""
     written, reader = [], Reader()
-    setup = Setup(config or Config(), model or shipped_model(), baseline or shipped_baseline())
+    setup = Setup.of(config or Config(), model or shipped_model(), baseline or shipped_baseline())
     outputs = Outputs(lambda text: written.append(bytes(text)))
     pipeline = Pipeline(setup, reader.interfaces, outputs, inventory=inventory)
     pipeline.run(reader.read_all(find_captures(paths)))

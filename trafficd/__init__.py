@@ -1,4 +1,4 @@
-"""Names the protocol of each TCP connection from its packets' sizes and timing. `docs/python.md` has examples."""
+"""Names the protocol of each TCP and UDP flow without reading payload. `docs/python.md` has examples."""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -11,15 +11,18 @@ from trafficd.capture.reader import Reader
 from trafficd.classify.classifier import name_verdicts
 from trafficd.classify.model import Model
 from trafficd.config import load_config
+from trafficd.core.display import display_name
 from trafficd.core.endpoints import CLIENT, SERVER, Address, to_address
 from trafficd.core.flows import FlowBatch, FlowRow
 from trafficd.core.sequences import DataPacket
 from trafficd.core.times import SECOND
-from trafficd.core.verdicts import VerdictRow, has_verdict
+from trafficd.core.verdicts import Basis, VerdictRow, has_verdict
 from trafficd.engine.pipeline import Outputs, ignore
 from trafficd.engine.replay import start_replay
 from trafficd.engine.setup import Setup
 from trafficd.protocols import TRANSPORT_NAMES
+
+BASIS_NAMES = [display_name(basis) if basis else None for basis in Basis]
 
 
 class Flow(NamedTuple):
@@ -42,6 +45,8 @@ class Flow(NamedTuple):
     service: str | None = None
     sizes: tuple[int, ...] = ()
     gaps: tuple[float, ...] = ()
+    app_proto: str | None = None
+    basis: str | None = None
 
 
 class Replay:
@@ -84,10 +89,13 @@ def to_flows(batch: FlowBatch, classes: list[str], service_names: list[str]) -> 
     classified = has_verdict(rows[FlowRow.proto]).tolist()
     named = name_verdicts(verdicts, classes)
     services = [service_names[number] for number in verdicts[VerdictRow.service].tolist()]
+    bases = [BASIS_NAMES[basis] for basis in verdicts[VerdictRow.basis].tolist()]
+    answers = verdicts[VerdictRow.answer].tolist()
     sizes, gaps = sequences.packets[DataPacket.size].tolist(), sequences.packets[DataPacket.gap].tolist()
     bounds = sequences.bounds.tolist()
     for i, fields in enumerate(common_fields):
         if classified[i]:
             own = slice(bounds[i], bounds[i + 1])
-            fields += (*named[i], services[i], tuple(sizes[own]), tuple(gaps[own]))
+            app_proto = classes[answers[i]] if bases[i] else None
+            fields += (*named[i], services[i], tuple(sizes[own]), tuple(gaps[own]), app_proto, bases[i])
         yield Flow(*fields)

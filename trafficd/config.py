@@ -3,6 +3,7 @@
 import ipaddress
 import re
 import socket
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -15,7 +16,10 @@ MAX_FILE_SIZE = 1 << 20  # bytes; the file with every key and its comment has 3 
 MAX_PACKET_CAP = 255  # data packets read of a flow; each takes 20 bytes in every open flow
 MAX_LENGTH = 64  # units read of a flow; a gapped score costs the square of this
 MAX_CODEWORDS, MAX_EXACT_SIZES = 1024, 20_000  # all channels' codewords must be numbered in 16 bits
+MAX_HIDDEN_UNITS = 1024  # of the second pass; each costs 25 kB of its table, and time on every doubtful flow
 MAX_WORKERS = 64  # far more than the one thread that decodes can feed
+
+_PORT_RANGE = re.compile(r"(?:(?P<before>[a-z]+)/)?(?P<low>\d{1,9})(?:-(?P<high>\d{1,9}))?(?:/(?P<after>[a-z]+))?")
 
 # Each has a signature in `anomaly.alerts.SIGNATURES`.
 AlertKind = Literal[
@@ -83,7 +87,9 @@ class TrainingSettings(Section, frozen=True):
     surgery: bool = True
     max_profiles: Annotated[int, Meta(ge=1, le=4096)] = 1024
     discriminative_rounds: Annotated[int, Meta(ge=0, le=100)] = 25
-    rejection: Share = 0.82
+    hidden_units: Annotated[int, Meta(ge=0, le=MAX_HIDDEN_UNITS)] = 64
+    augment: bool = True
+    rejection: Share = 0.7
     seed: Annotated[int, Meta(ge=0, le=2**32 - 1)] = 0
 
 
@@ -141,12 +147,27 @@ class Config(Section, frozen=True):
     label_records: bool | None = None
     stats_interval: Seconds = 10
     workers: Annotated[int, Meta(ge=1, le=MAX_WORKERS)] = 1
+    ports: dict[str, int | str | tuple[int | str, ...]] = {}
     capture: CaptureSettings = field(default_factory=CaptureSettings)
     metrics: MetricsSettings = field(default_factory=MetricsSettings)
     flows: FlowSettings = field(default_factory=FlowSettings)
     classifier: ClassifierSettings = field(default_factory=ClassifierSettings)
     anomaly: AnomalySettings = field(default_factory=AnomalySettings)
     training: TrainingSettings = field(default_factory=TrainingSettings)
+
+    def __post_init__(self) -> None:
+        self.site_ports()
+
+    def site_ports(self) -> list[tuple[str, str, range]]:
+        """The setting `ports`, as (protocol, transport, ports). Raises `ValueError` if it cannot be read."""
+        listed = []
+        for name, entries in self.ports.items():
+            text = " ".join(map(str, entries)) if isinstance(entries, tuple) else str(entries)
+            try:
+                listed += [(name, transport, ports) for transport, ports in _parse_ports(text)]
+            except ValueError as error:
+                raise ValueError(f"ports.{name}: {error}") from error
+        return listed
 
     @property
     def hostname(self) -> str:
@@ -166,6 +187,21 @@ def load_config(file: Path | None, **flags: object) -> Config:
 def as_path(setting: str | None) -> Path | None:
     """One of the `PATH_KEYS`, or None if it is empty."""
     return Path(setting) if setting else None
+
+
+def _parse_ports(text: str) -> Iterator[tuple[str, range]]:
+    """The transports and ports in a list such as "8080, 9000-9010/tcp, udp/53". A bare port is of both transports."""
+    for entry in re.sub(r" ?([-/]) ?", r"\1", " ".join(text.lower().replace(",", " ").split())).split():
+        found = _PORT_RANGE.fullmatch(entry)
+        if not found or (found["before"] and found["after"]):
+            raise ValueError(f"`{entry}` is no port; write them as 8080, 9000-9010 or 5000/udp")
+        low, high, named = int(found["low"]), int(found["high"] or found["low"]), found["before"] or found["after"]
+        if not 1 <= low <= high < 1 << 16:
+            raise ValueError(f"`{entry}` is not within 1 to 65535, the lower first")
+        if named not in (None, "tcp", "udp"):
+            raise ValueError(f"`{entry}` is of neither TCP nor UDP")
+        for transport in [named] if named else ["tcp", "udp"]:
+            yield transport, range(low, high + 1)
 
 
 def _read_file(path: Path) -> Config:

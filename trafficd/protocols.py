@@ -23,10 +23,10 @@ MAX_LABEL_LENGTH = 200  # characters; far beyond any protocol's or app's name
 
 
 class Application(NamedTuple):
-    """An application protocol. Its ports serve notices and reports, and never reach the classifier."""
+    """An application protocol. Its ports serve `app_proto`, notices and reports, and never reach the classifier."""
 
     name: str
-    ports: Mapping[int, tuple[int, ...]]  # by transport, the best known first
+    ports: Mapping[int, tuple[int, ...]]  # for each transport that it runs on, the best known first
     aliases: tuple[str, ...] = ()  # Zeek's, Suricata's and Wireshark's names for it
     negotiated: bool = False  # another connection picks its port, so that no port is wrong for it
 
@@ -34,42 +34,53 @@ class Application(NamedTuple):
 APPLICATIONS = {
     application.name: application
     for application in (
-        Application("bittorrent", {}),
+        Application("bittorrent", {TCP: (6881,), UDP: (6881,)}, ("bittorrent-dht", "bt-dht", "bt-utp")),
         Application("dcerpc", {TCP: (135,)}, ("dce_rpc",)),
+        Application("dhcp", {UDP: (67, 68)}, ("bootp",)),
+        Application("dhcpv6", {UDP: (547, 546)}),
         Application("dnp3", {TCP: (20000,)}, ("dnp3_tcp",)),
-        Application("dns", {TCP: (53,)}),
+        Application("dns", {TCP: (53,), UDP: (53,)}),
+        Application("dtls", {UDP: ()}),
         Application("ftp", {TCP: (21,)}),
-        Application("ftp-data", {}, negotiated=True),
-        Application("http", {TCP: (80,)}),
+        Application("ftp-data", {TCP: (20,)}, negotiated=True),
+        Application("http", {TCP: (80, 8080, 8000)}),
+        Application("ike", {UDP: (500, 4500)}, ("ikev2", "isakmp", "ipsec")),
         Application("imap", {TCP: (143,)}),
         Application("irc", {TCP: (6667,)}),
-        Application("krb5", {TCP: (88,)}, ("krb", "krb_tcp", "kerberos")),
-        Application("ldap", {TCP: (389,)}, ("ldap_tcp",)),
+        Application("krb5", {TCP: (88,), UDP: (88,)}, ("krb", "krb_tcp", "kerberos")),
+        Application("ldap", {TCP: (389, 3268), UDP: (389,)}, ("ldap_tcp", "ldap_udp", "cldap")),
+        Application("llmnr", {UDP: (5355,)}),
+        Application("mdns", {UDP: (5353,)}),
         Application("modbus", {TCP: (502,)}, ("mbtcp",)),
         Application("mqtt", {TCP: (1883,)}),
         Application("mysql", {TCP: (3306,)}),
+        Application("netbios", {UDP: (137, 138)}, ("nbns", "nbdgm")),
+        Application("ntp", {UDP: (123,)}),
+        Application("openvpn", {UDP: (1194,)}),
         Application("pgsql", {TCP: (5432,)}, ("postgresql",)),
         Application("pop3", {TCP: (110,)}, ("pop",)),
+        Application("quic", {UDP: (443,)}, ("gquic",)),
+        Application("radius", {UDP: (1812, 1813, 1645, 1646)}),
         Application("rdp", {TCP: (3389,)}),
         Application("redis", {TCP: (6379,)}, ("resp",)),
-        Application("rfb", {TCP: (5900,)}, ("vnc",)),
-        Application("sip", {TCP: (5060,)}),
+        Application("rfb", {TCP: (5900, 5901)}, ("vnc",)),
+        Application("rtp", {UDP: ()}, ("srtp",), negotiated=True),
+        Application("sip", {TCP: (5060,), UDP: (5060,)}),
         Application("smb", {TCP: (139, 445)}, ("smb2",)),
         Application("smtp", {TCP: (25, 587)}),
+        Application("snmp", {UDP: (161, 162)}),
+        Application("ssdp", {UDP: (1900,)}),
         Application("ssh", {TCP: (22,)}),
+        Application("stun", {UDP: (3478, 19302)}, ("classicstun",)),
+        Application("syslog", {UDP: (514,)}),
         Application("telnet", {TCP: (23,)}),
-        Application("tls", {TCP: (443, 465, 636, 853, 993, 995, 5061, 8883)}, ("ssl",)),
+        Application("tftp", {UDP: (69,)}, negotiated=True),
+        Application("tls", {TCP: (443, 465, 636, 853, 993, 995, 5061, 8443, 8883)}, ("ssl",)),
+        Application("wireguard", {UDP: (51820,)}, ("wg",)),
         Application("xmpp", {TCP: (5222, 5269)}),
     )
 }
 
-# The application to which each well-known (transport, port) belongs.
-PORT_OWNERS = {
-    (proto, port): application.name
-    for application in APPLICATIONS.values()
-    for proto, ports in application.ports.items()
-    for port in ports
-}
 
 # UDP services that attackers use to reflect floods: QOTD, chargen, DNS, portmap, NTP, SNMP, CLDAP and memcached.
 # None of them keeps sending unasked.
@@ -86,9 +97,9 @@ def our_name(name: str) -> str:
     return _NAME_OF_ALIAS.get(name, name)
 
 
-def usual_ports(name: str, proto: int) -> tuple[int, ...]:
-    """A class's well-known ports on one transport. A class that is not in `APPLICATIONS` has none."""
-    return APPLICATIONS[name].ports.get(proto, ()) if name in APPLICATIONS else ()
+def runs_on(name: str, proto: int) -> bool:
+    """Whether a class may be carried by this transport. One that is not in `APPLICATIONS` may be by any."""
+    return name not in APPLICATIONS or proto in APPLICATIONS[name].ports
 
 
 def parse_transport(text: str) -> int | None:

@@ -27,13 +27,13 @@ groups:
         annotations: {summary: "{{ $labels.instance }} is about to evict flows"}
       - record: instance:trafficd_unknown:ratio_rate30m
         expr: >-
-          sum without (label) (rate(trafficd_flows_total{label="unknown"}[30m]))
-          / sum without (label) (rate(trafficd_flows_total[30m]))
+          sum without (app_proto) (rate(trafficd_app_flows_total{app_proto="unknown"}[30m]))
+          / sum without (app_proto) (rate(trafficd_app_flows_total[30m]))
       - alert: TrafficdUnknownRising
         expr: instance:trafficd_unknown:ratio_rate30m > avg_over_time(instance:trafficd_unknown:ratio_rate30m[1d] offset 1h) + 0.2
         for: 15m
         labels: {severity: warning}
-        annotations: {summary: "{{ $labels.instance }} labels far fewer flows than it did"}
+        annotations: {summary: "{{ $labels.instance }} names far fewer flows than it did"}
       - alert: TrafficdAttack
         expr: increase(trafficd_alerts_total{kind!~"beacon|wrong-port"}[5m]) > 0
         labels: {severity: critical}

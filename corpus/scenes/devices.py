@@ -1,11 +1,12 @@
 """Industrial protocols: Modbus and DNP3."""
 
 import asyncio
+from functools import partial
 
 from lab import SERVER, Lab, scene
 
 
-@scene(5)
+@scene(8)
 def pymodbus(lab: Lab) -> None:
     from pymodbus.client import ModbusTcpClient
     from pymodbus.datastore import ModbusServerContext, ModbusSlaveContext
@@ -32,9 +33,11 @@ def pymodbus(lab: Lab) -> None:
     lab.play(18, python, python, mbpoll)
 
 
-@scene(8)
+@scene(14)
 def dnp3py(lab: Lab) -> None:
     from dnp3 import database, master, outstation
+    from dnp3.application import builder
+    from dnp3.core.enums import FunctionCode
 
     async def station() -> None:
         points = database.Database()
@@ -47,10 +50,11 @@ def dnp3py(lab: Lab) -> None:
         await outstation.OutstationTcpRunner(outstation=unit, host=SERVER, port=20000).run()
 
     async def poll() -> None:
+        reset = lab.choices(list(master.LinkResetPolicy), k=1)[0]
         unit = master.Master(
             handler=master.DefaultSOEHandler(), config=master.MasterConfig(address=2, outstation_address=1)
         )
-        async with master.MasterTcpRunner(master=unit, host=SERVER, port=20000) as link:
+        async with master.MasterTcpRunner(master=unit, host=SERVER, port=20000, link_reset=reset) as link:
 
             async def operate() -> None:
                 commands = unit.command_builder()
@@ -70,7 +74,16 @@ def dnp3py(lab: Lab) -> None:
                 lambda: link.request(unit.build_range_poll(1, 2, 0, 0)),
                 operate,
             ]
-            for step in lab.some(steps, 1, lab.choice([1, 3, 9])):
+            requests = [
+                builder.build_cold_restart_request(),
+                builder.build_warm_restart_request(),
+                builder.build_class_poll(lab.chance(), lab.chance(), True),
+                builder.build_enable_unsolicited_request(lab.chance(), lab.chance(), True),
+                builder.build_all_objects_request(FunctionCode.READ, lab.choice([1, 10, 20, 30]), 0),
+                builder.build_all_objects_request(FunctionCode.IMMEDIATE_FREEZE, 20, 0),
+            ]
+            steps += [partial(link.request, request) for request in requests]
+            for step in lab.some(steps, 1, lab.choice([1, 1, 3, 9])):
                 await step()
         await asyncio.sleep(0.05)
 

@@ -171,6 +171,44 @@ def samba_domain(lab: Lab) -> None:
         link.disconnect()
 
     lab.play(20, rpcclient, rpcclient, impacket, replication)
+
+    def member() -> None:
+        """As a domain member does: read the root entry, then bind and search on the same connection."""
+        import ldap3
+
+        wanted = ["subschemaSubentry", "dsServiceName", "namingContexts", "defaultNamingContext", "schemaNamingContext"]
+        wanted += ["configurationNamingContext", "rootDomainNamingContext", "supportedControl", "supportedLDAPVersion"]
+        wanted += ["supportedLDAPPolicies", "supportedSASLMechanisms", "dnsHostName", "ldapServiceName", "serverName"]
+        link = ldap3.Connection(ldap3.Server(lab.host, get_info=ldap3.NONE), f"{admin}@{realm}", lab.password)
+        link.open()
+        link.search(
+            "", "(objectclass=*)", ldap3.BASE, attributes=[*wanted, "supportedCapabilities"][: lab.randint(8, 15)]
+        )
+        link.bind()
+        for _ in range(lab.randint(1, 4)):
+            link.search(base, f"(cn={lab.choice(['A', 'Dom', lab.word()])}*)", attributes=lab.choice([["cn"], ["*"]]))
+        link.unbind()
+
+    def impacket_ldap() -> None:
+        from impacket.ldap import ldap
+
+        link = ldap.LDAPConnection(f"ldap://{lab.host}", base, SERVER)
+        if lab.chance():
+            link.kerberosLogin(admin, lab.password, lab.domain, kdcHost=SERVER, useCache=False)
+        else:
+            link.login(admin, lab.password, lab.domain)
+        link.search(searchFilter=f"(cn={lab.choice(['Guest', lab.word()])})", attributes=["cn", "memberOf"])
+        link.close()
+
+    lab.play(
+        12,
+        member,
+        impacket_ldap,
+        lambda: f"net ads search {login} -S {lab.host} '(cn=Guest)' cn",
+        lambda: (
+            f"echo -n {lab.password} | adcli show-computer --stdin-password -U {admin} -D {lab.domain} -S {lab.host}"
+        ),
+    )
     lab.play(4, lambda: f"net ads lookup -S {SERVER}", lambda: f"samba-tool domain info {SERVER}")
     tickets(lab, admin, [f"cifs/{lab.host}", f"ldap/{lab.host}"])
     lab.run(f"echo {lab.password} | kinit {admin}")
@@ -203,7 +241,9 @@ def resolve(lab: Lab, names: list[str], times: int = 42) -> None:
     def dig() -> str:
         questions = " ".join(" ".join(question()) for _ in range(lab.choice([1, 1, 1, 2, 5])))
         options = lab.choice(["", "+noedns", "+dnssec", "+nocookie"])
-        return f"dig @{SERVER} {transport('+tcp +keepopen')} {options} " + lab.choice([questions] * 7 + [f"{lab.domain} AXFR"])
+        return f"dig @{SERVER} {transport('+tcp +keepopen')} {options} " + lab.choice(
+            [questions] * 7 + [f"{lab.domain} AXFR"]
+        )
 
     def python() -> None:
         import dns.message
@@ -215,7 +255,9 @@ def resolve(lab: Lab, names: list[str], times: int = 42) -> None:
     def stub_resolver() -> str:
         options = lab.choice(["", "", "edns0", "single-request", "use-vc", "use-vc edns0"])
         lab.write("/etc/resolv.conf", f"nameserver {SERVER}\noptions {options}")
-        return lab.choice(["getent ahosts", "getent ahosts", "getent ahostsv4", "busybox nslookup"]) + " " + question()[0]
+        return (
+            lab.choice(["getent ahosts", "getent ahosts", "getent ahostsv4", "busybox nslookup"]) + " " + question()[0]
+        )
 
     lab.play(
         times,

@@ -27,9 +27,22 @@ def transfer(lab: Lab, names: list[str], tls: bool = False) -> None:
     def url() -> str:
         return f"ftp://{lab.user}:{lab.secret()}@{lab.host}/{lab.maybe(lab.choice(names), 0.8)}"
 
+    def by_hand() -> None:
+        lines = [
+            f"USER {lab.choice([lab.user, 'anonymous'])}",
+            f"PASS {lab.secret()}",
+            *lab.some(["SYST", "PWD", "FEAT", "TYPE I"], 0, 3),
+            "QUIT",
+        ]
+        if tls:
+            lab.upgrade("ftp", 21, lines)
+        else:
+            lab.talk(21, lines, 0.1)
+
     lab.play(
-        14,
+        16,
         python,
+        by_hand,
         lambda: f"curl -sk {lab.choice(['', '-P -', '--disable-epsv', '--ftp-ssl-control' * tls])} {url()}",
         lambda: f"wget -qO- -t1 {url()}",
         lambda: (
@@ -103,10 +116,14 @@ def trivial_transfers(lab: Lab, server: str) -> None:
 
     lab.play(
         12,
-        lambda: f"tftp -m {lab.choice(['binary', 'ascii'])} {SERVER} -c {lab.choice([f'get {name()} got', f'put /etc/services {name()}'])}",
+        lambda: (
+            f"tftp -m {lab.choice(['binary', 'ascii'])} {SERVER} -c {lab.choice([f'get {name()} got', f'put /etc/services {name()}'])}"
+        ),
         lambda: f"curl -s {lab.choice(['--tftp-no-options', f'--tftp-blksize {block()}'])} tftp://{SERVER}/{name()}",
         lambda: f"busybox tftp -b {block()} -g -l got -r {name()} {SERVER}",
-        lambda: f"atftp {lab.maybe('--option tsize')} {lab.choice(['-g -l got', '-p -l /etc/services'])} -r {name()} {SERVER}",
+        lambda: (
+            f"atftp {lab.maybe('--option tsize')} {lab.choice(['-g -l got', '-p -l /etc/services'])} -r {name()} {SERVER}"
+        ),
     )
 
 
@@ -154,7 +171,7 @@ def share(lab: Lab, names: list[str], name: str = "data", user: str = "", times:
     lab.play(times, smbclient, impacket, smbclient, smbprotocol)
 
 
-@scene(5)
+@scene(7)
 def samba(lab: Lab) -> None:
     names = lab.files("data")
     lab.write(
@@ -167,6 +184,13 @@ def samba(lab: Lab) -> None:
     lab.sh(f"mkdir -p /run/samba; (echo {lab.password}; echo {lab.password}) | smbpasswd -s -a {lab.user}")
     lab.serve("smbd -D", {445: "smb", 139: "smb"})
     share(lab, names)
+    old = "--option='client min protocol=CORE' --option='client use spnego=no' --option='client ntlmv2 auth=no'"
+    lab.play(
+        4,
+        lambda: (
+            f"smbclient {old} -m {lab.choice(['NT1', 'NT1', 'LANMAN2'])} {lab.choice(['-N', f'-U {lab.user}%{lab.password}'])} //{lab.host}/data -c ls"
+        ),
+    )
 
 
 @scene(2)

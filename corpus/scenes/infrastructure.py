@@ -7,13 +7,19 @@ import time
 from lab import CLIENT, ON_SERVER, SERVER, Lab, scene
 
 
-@scene(5)
-def chrony(lab: Lab) -> None:
+def start_chrony(lab: Lab) -> str:
+    """Returns the path of its keys."""
     keys = lab.write("keys", f"1 {lab.choice(['MD5', 'SHA1'])} {lab.password}")
     config = lab.write(
         "chrony.conf", f"local stratum 3\nallow\ncmdallow\nbindcmdaddress {SERVER}\nkeyfile {keys}\npidfile /mnt/pid"
     )
     lab.serve(f"chronyd -d -x -u root -f {config}", udp={123: "ntp", 323: "other"})
+    return keys
+
+
+@scene(5)
+def chrony(lab: Lab) -> None:
+    keys = start_chrony(lab)
 
     def chronyd() -> None:
         """It only measures: no client here may set the clock."""
@@ -44,24 +50,30 @@ def lease(lab: Lab, server: str, version: int) -> None:
     def dhclient() -> None:
         config = lab.write("dhclient.conf", lab.maybe(f'send host-name "{lab.word(1, 9)}";') + "\ninitial-delay 0;")
         kind = lab.choice(["", "", "-S", "-P"]) * (version == 6)
-        lab.run(f"dhclient -{version} {kind} -d -1 -cf {config} -sf /bin/true -lf {lab.word(5, 8)} --no-pid wire", seconds=3)
+        lab.run(
+            f"dhclient -{version} {kind} -d -1 -cf {config} -sf /bin/true -lf {lab.word(5, 8)} --no-pid wire", seconds=3
+        )
 
     def udhcpc() -> str:
         options = lab.maybe(f"-x hostname:{lab.word(1, 9)} ") + lab.maybe(f"-V {lab.word(1, 20)} ") + lab.maybe("-B")
         return f"busybox udhcpc -i wire -n -q -t 2 -T 2 -s /bin/true {options}"
 
     def dhcpcd() -> None:
-        config = lab.write("dhcpcd.conf", f"noipv6rs\nia_na\nnodelay\nhostname {lab.word(1, 9)}\n{lab.maybe('option rapid_commit')}")
+        config = lab.write(
+            "dhcpcd.conf", f"noipv6rs\nia_na\nnodelay\nhostname {lab.word(1, 9)}\n{lab.maybe('option rapid_commit')}"
+        )
         lab.run(f"dhcpcd -{version} -T -f {config} -c /bin/true wire", seconds=3)
 
     clients = [dhclient, dhcpcd, *[udhcpc] * (version == 4)]
     lab.play(lab.choice([1, 1, 2]), *lab.sample(clients, 2))  # DHCP's ports are fixed, so a take makes few flows
+    if version == 4:  # straight to the server, as when a lease is renewed
+        lab.play(lab.size(1, 5), lambda: f"dhcping -t 1 {lab.maybe('-i')} -c {CLIENT} -s {SERVER} -h 02:00:00:00:00:01")
 
 
 @scene(12)
 def dnsmasq_dhcp(lab: Lab) -> None:
     version = lab.choice([4, 6])
-    pool = "192.0.2.100,192.0.2.200" if version == 4 else "2001:db8::100,2001:db8::200"
+    pool = "192.0.2.2,192.0.2.9" if version == 4 else "2001:db8::100,2001:db8::200"
     options = lab.maybe(f"--domain={lab.domain} ") + lab.maybe(f"--dhcp-option=option:domain-search,{lab.domain} ")
     lease(lab, f"dnsmasq -d -C /dev/null --port=0 --no-ping -i wire -l /mnt/leases -F {pool} {options}", version)
 
@@ -69,7 +81,7 @@ def dnsmasq_dhcp(lab: Lab) -> None:
 @scene(12)
 def isc_dhcp(lab: Lab) -> None:
     version = lab.choice([4, 6])
-    subnet = "subnet 192.0.2.0 netmask 255.255.255.0 { range 192.0.2.100 192.0.2.200; }"
+    subnet = "subnet 192.0.2.0 netmask 255.255.255.0 { authoritative; range 192.0.2.2 192.0.2.9; }"
     if version == 6:
         subnet = "subnet6 2001:db8::/64 { range6 2001:db8::100 2001:db8::200; }"
     config = lab.write("dhcpd.conf", f'ping-check false; option domain-name "{lab.domain}"; {subnet}')
@@ -104,7 +116,9 @@ def net_snmp(lab: Lab) -> None:
         lambda: lab.run(f"snmpwalk {login()} {SERVER} {table()}", seconds=1),
         lambda: f"snmpgetnext {login()} {SERVER} {objects()}",
         lambda: lab.run(f"snmpbulkwalk {login()} {SERVER} {table()}", seconds=1),
-        lambda: f"snmptrap -v2c -c {community} {SERVER} '' 1.3.6.1.6.3.1.1.5.3 1.3.6.1.2.1.2.2.1.2.1 s '{lab.words(1, 9)}'",
+        lambda: (
+            f"snmptrap -v2c -c {community} {SERVER} '' 1.3.6.1.6.3.1.1.5.3 1.3.6.1.2.1.2.2.1.2.1 s '{lab.words(1, 9)}'"
+        ),
     )
 
 
@@ -114,7 +128,10 @@ def avahi(lab: Lab) -> None:
     for kind in lab.some(["http", "ipp", "ssh", "airplay", "googlecast", "smb"], 1, 4):
         records = "".join(f"<txt-record>{lab.word()}={lab.word(1, 9)}</txt-record>" for _ in range(lab.size(1, 14)))
         service = f"<service><type>_{kind}._tcp</type><port>80</port>{records}</service>"
-        lab.write(f"/etc/avahi/services/{kind}.service", f"<service-group><name>{lab.words(1, 3)}</name>{service}</service-group>")
+        lab.write(
+            f"/etc/avahi/services/{kind}.service",
+            f"<service-group><name>{lab.words(1, 3)}</name>{service}</service-group>",
+        )
     config = lab.write(
         "avahi.conf",
         f"""[server]\nenable-dbus=no\nallow-interfaces=wire\nuse-ipv6={lab.choice(["yes", "no"])}
@@ -155,11 +172,13 @@ def syslog(lab: Lab) -> None:
     lab.play(6, logger, logger, python)
 
 
-@scene(5)
+@scene(9)
 def freeradius(lab: Lab) -> None:
     lab.write("/etc/freeradius/3.0/clients.conf", f"client lab {{\nipaddr = {CLIENT}\nsecret = {lab.password}\n}}")
-    reply = lab.maybe(f'\n\tReply-Message = "{lab.words(1, 9)}", Session-Timeout = 3600')
-    lab.write("/etc/freeradius/3.0/mods-config/files/authorize", f'{lab.user} Cleartext-Password := "{lab.password}"{reply}')
+    reply = lab.maybe(f'\n\tReply-Message = "{lab.words(1, 20)}", Session-Timeout = 3600', 0.8)
+    lab.write(
+        "/etc/freeradius/3.0/mods-config/files/authorize", f'{lab.user} Cleartext-Password := "{lab.password}"{reply}'
+    )
     lab.sh("sed -i 's/^proxy_requests.*/proxy_requests = no/' /etc/freeradius/3.0/radiusd.conf; mkdir /run/freeradius")
     lab.serve("freeradius -f", udp={1812: "radius", 1813: "radius"})
 
@@ -176,7 +195,10 @@ def freeradius(lab: Lab) -> None:
 
     def eap() -> str:
         method = lab.choice(["PEAP", "PEAP", "TTLS", "MD5"])
-        config = lab.write("eap.conf", f'network={{\nkey_mgmt=WPA-EAP\neap={method}\nidentity="{lab.user}"\npassword="{lab.secret()}"\n}}')
+        config = lab.write(
+            "eap.conf",
+            f'network={{\nkey_mgmt=WPA-EAP\neap={method}\nidentity="{lab.user}"\npassword="{lab.secret()}"\n}}',
+        )
         return f"eapol_test -c {config} -a {SERVER} -s {lab.password}"
 
     lab.play(9, radclient, radclient, eap)

@@ -169,6 +169,16 @@ def dovecot(lab: Lab) -> None:
         service anvil {{\n unix_listener anvil-auth-penalty {{\n mode = 0\n}}\n}}""",
     )
     lab.serve(f"dovecot -F -c {config}", {143: "imap", 110: "pop3"})
+    lab.play(
+        6,
+        lambda: lab.upgrade("pop3", 110, [f"USER {lab.user}", f"PASS {lab.secret()}", "LIST", "QUIT"]),
+        lambda: lab.upgrade("imap", 143, [f"a LOGIN {lab.user} {lab.secret()}", "b LOGOUT"]),
+        lambda: lab.talk(
+            110,
+            [*lab.some(["AUTH", "CAPA"], 0, 2), f"USER {lab.user}", f"PASS {lab.secret()}", "STAT", "LIST", "QUIT"],
+            0.1,
+        ),
+    )
     fetch(lab)
 
 
@@ -203,7 +213,11 @@ def twisted_mail(lab: Lab) -> None:
 @scene(4)
 def popa3d(lab: Lab) -> None:
     """A terse POP3 server, with no extensions."""
-    letters = (f"From {lab.word()}@{lab.domain} Mon Jan  1 00:00:00 2024\n{lab.mail()}\n" for _ in range(lab.randint(2, 9)))
-    lab.sh(f"mkdir -p /var/lib/popa3d; chown {lab.user} {lab.write(f'/var/mail/{lab.user}', ''.join(letters))}; useradd popa3d")
+    letters = (
+        f"From {lab.word()}@{lab.domain} Mon Jan  1 00:00:00 2024\n{lab.mail()}\n" for _ in range(lab.randint(2, 9))
+    )
+    lab.sh(
+        f"mkdir -p /var/lib/popa3d; chown {lab.user} {lab.write(f'/var/mail/{lab.user}', ''.join(letters))}; useradd popa3d"
+    )
     lab.serve(f"socat TCP-LISTEN:110,fork,reuseaddr EXEC:{UNPACKED}/usr/sbin/popa3d,nofork", {110: "pop3"})
     fetch(lab, 18)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from lab import CLIENT, SERVER, Lab, scene
 
+from scenes.web import CHROMIUM
+
 STUN = {3478: "stun"}
 
 
@@ -14,7 +16,9 @@ def ffmpeg(lab: Lab) -> None:
     """RTCP goes to the next port, and is `other`."""
     lab.serve("socat -u UDP-RECV:5004 /dev/null & socat -u UDP-RECV:5005 /dev/null", udp={5004: "rtp", 5005: "other"})
     sound = "-f lavfi -i anoisesrc=r={}:n={}:a=0.2 -ac 1 -c:a "
-    picture = f"-f lavfi -i testsrc2=s={lab.choice(['176x144', '320x240', '640x360'])}:r={lab.choice([15, 25, 30])} -c:v "
+    picture = (
+        f"-f lavfi -i testsrc2=s={lab.choice(['176x144', '320x240', '640x360'])}:r={lab.choice([15, 25, 30])} -c:v "
+    )
 
     def stream() -> str:
         samples = lab.choice([160, 160, 160, 240, 80])
@@ -72,8 +76,12 @@ def bind_to_stun(lab: Lab) -> None:
 @scene(4)
 def coturn(lab: Lab) -> None:
     """It answers STUN, and relays nothing."""
-    options = " ".join(lab.maybe(option) for option in ("--fingerprint", "--no-software-attribute", "--no-stun-backward-compatibility"))
-    lab.serve(f"turnserver -n --stun-only --no-cli --no-tls --no-dtls --no-tcp -L {SERVER} -l stdout {options}", udp=STUN)
+    options = " ".join(
+        lab.maybe(option) for option in ("--fingerprint", "--no-software-attribute", "--no-stun-backward-compatibility")
+    )
+    lab.serve(
+        f"turnserver -n --stun-only --no-cli --no-tls --no-dtls --no-tcp -L {SERVER} -l stdout {options}", udp=STUN
+    )
     bind_to_stun(lab)
 
 
@@ -105,7 +113,13 @@ def webrtc(lab: Lab) -> None:
 
     async def call() -> None:
         peer = aiortc.RTCPeerConnection(aiortc.RTCConfiguration(iceServers=[]))
-        lab.choice([lambda: peer.addTrack(AudioStreamTrack()), lambda: peer.addTrack(VideoStreamTrack()), lambda: peer.createDataChannel("chat")])()
+        lab.choice(
+            [
+                lambda: peer.addTrack(AudioStreamTrack()),
+                lambda: peer.addTrack(VideoStreamTrack()),
+                lambda: peer.createDataChannel("chat"),
+            ]
+        )()
         await peer.setLocalDescription(await peer.createOffer())
         post(peer.localDescription)
         await peer.setRemoteDescription(await exchange("answer"))
@@ -115,3 +129,40 @@ def webrtc(lab: Lab) -> None:
     lab.serve(answer, udp={None: "stun"})
     time.sleep(0.5)
     lab.play(4, call)
+
+
+@scene(6)
+def chromium_webrtc(lab: Lab) -> None:
+    """A call between two peers in one page of Chromium would not cross the wire, so its far end is aiortc."""
+    import aiortc
+    from aiohttp import web
+    from aiortc.mediastreams import AudioStreamTrack
+
+    media = lab.choice(["{audio: true}", "{audio: true, video: true}"])
+    page = f"""<script>(async () => {{
+        const peer = new RTCPeerConnection({{bundlePolicy: "max-bundle"}});
+        (await navigator.mediaDevices.getUserMedia({media})).getTracks().forEach(track => peer.addTrack(track));
+        await peer.setLocalDescription();
+        await new Promise(done => setTimeout(done, 500));
+        const answer = await fetch("/offer", {{method: "POST", body: peer.localDescription.sdp}});
+        await peer.setRemoteDescription({{type: "answer", sdp: await answer.text()}});
+        setTimeout(() => location.reload(), 2000);
+    }})()</script>"""
+
+    async def show(_) -> web.Response:
+        return web.Response(text=page, content_type="text/html")
+
+    async def answer(request) -> web.Response:
+        peer = aiortc.RTCPeerConnection(aiortc.RTCConfiguration(iceServers=[]))
+        await peer.setRemoteDescription(aiortc.RTCSessionDescription(await request.text(), "offer"))
+        peer.addTrack(AudioStreamTrack())
+        await peer.setLocalDescription(await peer.createAnswer())
+        return web.Response(text=peer.localDescription.sdp)
+
+    site = web.Application()
+    site.add_routes([web.get("/", show), web.post("/offer", answer)])
+    lab.serve(lambda: web.run_app(site, port=80), {80: "http"}, udp={None: "stun"})
+    lab.sh(f"ip route add default via {SERVER}")  # Chromium offers only an interface that has one
+    devices = f"--use-fake-device-for-media-stream --use-fake-ui-for-media-stream --unsafely-treat-insecure-origin-as-secure=http://{SERVER}"
+    rules = f"--host-resolver-rules='MAP * ~NOTFOUND, EXCLUDE {SERVER}' --user-data-dir=profile"
+    lab.run(f"{CHROMIUM} {devices} {rules} http://{SERVER}/", seconds=14)

@@ -7,6 +7,7 @@ from lab import CLIENT, SERVER, UNPACKED, Lab, scene
 
 from scenes.web import context
 
+CRLF = "\r\n"
 SIP = {5060: "sip"}
 
 
@@ -46,7 +47,21 @@ def chat(lab: Lab) -> None:
             pause=0.5,
         )
 
-    lab.play(8, python, sic, weechat, irssi)
+    def after_the_greeting() -> None:
+        nick, channel = lab.word(2, 4), "#" + lab.word()
+        login = (
+            f"{lab.maybe('CAP LS' + CRLF + 'CAP END' + CRLF, 0.3)}NICK {nick}{CRLF}USER {nick} 0 * :{lab.words(1, 3)}"
+        )
+        later = [
+            f"JOIN {channel}",
+            f"MODE {nick} +i",
+            f"WHO {channel}",
+            f"PRIVMSG {channel} :{lab.words(1, 9)}",
+            "LIST",
+        ]
+        lab.talk(6667, [*lab.choice([[login], login.split(CRLF)]), *lab.some(later, 2, 5), "QUIT"], 0.5)
+
+    lab.play(12, python, after_the_greeting, sic, weechat, after_the_greeting, irssi)
 
 
 @scene(6)
@@ -126,6 +141,16 @@ def prosody(lab: Lab) -> None:
         lab.run(f"go-sendxmpp -n -u {me} -p {lab.secret()} -j {lab.host}:5222 {me}", [lab.words(1, 20)], 3)
 
     lab.play(9, slixmpp, perl, go if tls else slixmpp)
+    lab.play(
+        3 * tls,
+        lambda: lab.upgrade(
+            "xmpp",
+            5222,
+            [
+                f"<stream:stream to='{lab.host}' xmlns='jabber:client' xmlns:stream='http://etherx.jabber.org/streams' version='1.0'>"
+            ],
+        ),
+    )
 
 
 @scene(5)
@@ -182,7 +207,9 @@ def call(lab: Lab, tcp: bool) -> None:
             "baresip/config",
             f"module_path /usr/lib/baresip/modules\nmodule g711.so\nmodule_app account.so\nmodule_app menu.so\nnet_interface {CLIENT}",
         )
-        lab.write("baresip/accounts", f"<sip:{lab.word()}@{SERVER};transport={transport}>;regint={lab.choice([0, 600])}")
+        lab.write(
+            "baresip/accounts", f"<sip:{lab.word()}@{SERVER};transport={transport}>;regint={lab.choice([0, 600])}"
+        )
         dial = lab.maybe(f"-e '/dial sip:{lab.word()}@{SERVER};transport={transport}'", 0.7)
         lab.run(f"baresip -f baresip {dial} -t 1", seconds=2)
 

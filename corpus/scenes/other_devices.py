@@ -6,7 +6,6 @@ import time
 from lab import CLIENT, SERVER, Lab, capture_at, scene
 
 
-
 @scene(3)
 def opc_ua(lab: Lab) -> None:
     import asyncua
@@ -38,7 +37,11 @@ def s7(lab: Lab) -> None:
     def client() -> None:
         link = snap7.client.Client()
         link.connect(SERVER, 0, 1, 102)
-        steps = [lambda: link.db_read(1, 0, lab.size(1, 90)), lambda: link.db_write(1, 0, bytearray(lab.size(1, 40))), link.get_cpu_state]
+        steps = [
+            lambda: link.db_read(1, 0, lab.size(1, 90)),
+            lambda: link.db_write(1, 0, bytearray(lab.size(1, 40))),
+            link.get_cpu_state,
+        ]
         for step in lab.some(steps, 1, 3) * lab.size(1, 6):
             step()
         link.disconnect()
@@ -63,7 +66,9 @@ def iec_104(lab: Lab) -> None:
         import c104
 
         master = c104.Client()
-        master.add_connection(ip=SERVER, port=2404, init=lab.choice([c104.Init.ALL, c104.Init.INTERROGATION])).add_station(common_address=1)
+        master.add_connection(
+            ip=SERVER, port=2404, init=lab.choice([c104.Init.ALL, c104.Init.INTERROGATION])
+        ).add_station(common_address=1)
         master.start()
         time.sleep(1.5)
         master.stop()
@@ -77,7 +82,11 @@ def ethernet_ip(lab: Lab) -> None:
     tag = lab.word(2, 6)
     lab.serve(f"python -m cpppo.server.enip -a {SERVER} {tag}=INT[100]", {44818: "other"}, udp={44818: "other"})
     client = f"python -m cpppo.server.enip.client -a {SERVER}"
-    lab.play(6, lambda: f"{client} -r {lab.size(1, 6)} '{tag}[0-{lab.size(1, 90)}]'", lambda: f"{client} {lab.maybe('--udp')} -i")
+    lab.play(
+        6,
+        lambda: f"{client} -r {lab.size(1, 6)} '{tag}[0-{lab.size(1, 90)}]'",
+        lambda: f"{client} {lab.maybe('--udp')} -i",
+    )
 
 
 @scene(3)
@@ -85,7 +94,9 @@ def bacnet(lab: Lab) -> None:
     lab.serve(f"python -m bacpypes3 --address {SERVER}/24 --instance 9 --name {lab.word(2, 6)}", udp={47808: "other"})
 
     def read() -> None:
-        lines = [f"read {SERVER} device,9 {name}\n" for name in lab.some(["object-name", "object-list", "vendor-name"], 1, 9)]
+        lines = [
+            f"read {SERVER} device,9 {name}\n" for name in lab.some(["object-name", "object-list", "vendor-name"], 1, 9)
+        ]
         lab.run(f"python -m bacpypes3 --address {CLIENT}/24:{lab.randint(40000, 47000)}", lines, pause=0.2)
 
     lab.play(3, read)
@@ -95,7 +106,9 @@ def bacnet(lab: Lab) -> None:
 def monitoring(lab: Lab) -> None:
     zabbix = lab.write("zabbix.conf", f"Server={CLIENT}\nAllowRoot=1\nLogType=console\nPidFile=/mnt/zabbix.pid")
     lab.serve(f"zabbix_agentd -f -c {zabbix}", {10050: "other"})
-    lab.serve("socat -u UDP-RECV:25826 /dev/null & socat -u UDP-RECV:2055 /dev/null", udp={25826: "other", 2055: "other"})
+    lab.serve(
+        "socat -u UDP-RECV:25826 /dev/null & socat -u UDP-RECV:2055 /dev/null", udp={25826: "other", 2055: "other"}
+    )
 
     def zabbix_get() -> None:
         import socket

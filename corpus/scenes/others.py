@@ -7,10 +7,6 @@ from lab import CLIENT, ON_SERVER, SERVER, Lab, scene
 from scenes.web import start_nginx
 
 
-def talk(lab: Lab, port: int, lines: list[str]) -> None:
-    lab.run(f"nc -q0 {SERVER} {port}", [line + "\r\n" for line in lines], pause=0.03)
-
-
 @scene(2)
 def memcached(lab: Lab) -> None:
     def lines() -> list[str]:
@@ -18,7 +14,7 @@ def memcached(lab: Lab) -> None:
         return lab.some([f"set {key} 0 0 {len(value)}\r\n{value}", f"get {key}", "stats", "version", f"delete {key}"])
 
     lab.serve("memcached -u root -U 0", {11211: "other"})
-    lab.play(8, lambda: talk(lab, 11211, lines()))
+    lab.play(8, lambda: lab.talk(11211, lines()))
 
 
 @scene(2)
@@ -72,8 +68,7 @@ def queues(lab: Lab) -> None:
 
     def nats() -> None:
         subject, body = lab.word(), lab.words(1, 30)
-        talk(
-            lab,
+        lab.talk(
             4222,
             [
                 f'CONNECT {{"verbose":false,"name":"{lab.words(1, 12)}"}}\r\nPING',
@@ -84,7 +79,7 @@ def queues(lab: Lab) -> None:
 
     def beanstalk() -> None:
         body = lab.words(1, 30)
-        talk(lab, 11300, [f"use {lab.word()}", *lab.some([f"put 0 0 60 {len(body)}\r\n{body}", "stats", "list-tubes"])])
+        lab.talk(11300, [f"use {lab.word()}", *lab.some([f"put 0 0 60 {len(body)}\r\n{body}", "stats", "list-tubes"])])
 
     lab.serve(zeromq_server, {5555: "other"})
     lab.serve("nats-server & beanstalkd -l 0.0.0.0", {4222: "other", 11300: "other"})
@@ -121,7 +116,21 @@ def block_storage(lab: Lab) -> None:
 @scene(3)
 def portmap(lab: Lab) -> None:
     lab.serve("mkdir /run/rpcbind; rpcbind -f", {111: "other"}, udp={111: "other"})
-    lab.play(10, lambda: "rpcinfo " + lab.choice([f"-p {SERVER}", f"-s {SERVER}", f"-u {SERVER} 100000", f"-T udp {SERVER} 100000 4", f"-t {SERVER} 100000"]))
+    lab.play(
+        10,
+        lambda: (
+            "rpcinfo "
+            + lab.choice(
+                [
+                    f"-p {SERVER}",
+                    f"-s {SERVER}",
+                    f"-u {SERVER} 100000",
+                    f"-T udp {SERVER} 100000 4",
+                    f"-t {SERVER} 100000",
+                ]
+            )
+        ),
+    )
 
 
 @scene(4)
@@ -142,10 +151,18 @@ def bgp(lab: Lab) -> None:
 @scene(3)
 def line_protocols(lab: Lab) -> None:
     """Servers that greet and take short commands, as the mail protocols do, and finger."""
-    music = lab.write("mpd.conf", 'bind_to_address "0.0.0.0"\nzeroconf_enabled "no"\naudio_output {\ntype "null"\nname "none"\n}')
-    dictionary = lab.write("dictd.conf", 'database elements { data "/usr/share/dictd/elements.dict.dz" index "/usr/share/dictd/elements.index" }')
+    music = lab.write(
+        "mpd.conf", 'bind_to_address "0.0.0.0"\nzeroconf_enabled "no"\naudio_output {\ntype "null"\nname "none"\n}'
+    )
+    dictionary = lab.write(
+        "dictd.conf",
+        'database elements { data "/usr/share/dictd/elements.dict.dz" index "/usr/share/dictd/elements.index" }',
+    )
     finger = "socat TCP-LISTEN:79,fork,reuseaddr EXEC:'efingerd -n',nofork"
-    lab.serve(f"mpd --no-daemon {music} & dictd -c {dictionary} --listen-to {SERVER} & {finger}", dict.fromkeys([6600, 2628, 79], "other"))
+    lab.serve(
+        f"mpd --no-daemon {music} & dictd -c {dictionary} --listen-to {SERVER} & {finger}",
+        dict.fromkeys([6600, 2628, 79], "other"),
+    )
     lab.play(
         12,
         lambda: f"mpc -h {SERVER} {lab.choice(['status', 'stats', 'outputs', 'playlist'])}",
@@ -183,7 +200,13 @@ def remote_calls(lab: Lab) -> None:
         f"gearmand -L {SERVER} -l stderr & distccd --daemon --allow {CLIENT} --enable-tcp-insecure & Xvfb :0 -nolock -listen tcp -ac",
         dict.fromkeys([4730, 3632, 6000], "other"),
     )
-    lab.play(12, thrift, gearman, distcc, lambda: f"{lab.choice(['xdpyinfo', 'xlsfonts', 'xprop -root'])} -display {SERVER}:0")
+    lab.play(
+        12,
+        thrift,
+        gearman,
+        distcc,
+        lambda: f"{lab.choice(['xdpyinfo', 'xlsfonts', 'xprop -root'])} -display {SERVER}:0",
+    )
 
 
 @scene(3)
@@ -200,9 +223,16 @@ def iperf(lab: Lab) -> None:
 @scene(4)
 def mosh(lab: Lab) -> None:
     def session() -> None:
-        greeting = subprocess.check_output([*ON_SERVER, "mosh-server", "new", "-i", SERVER], text=True, stdin=subprocess.DEVNULL)
+        greeting = subprocess.check_output(
+            [*ON_SERVER, "mosh-server", "new", "-i", SERVER], text=True, stdin=subprocess.DEVNULL
+        )
         port, key = greeting.split("MOSH CONNECT ")[1].split()[:2]
-        lab.run(f"MOSH_KEY={key} script -qc 'stty rows 24 cols 80; mosh-client {SERVER} {port}' /dev/null", ["", *"ls /usr\rexit\r"], 4, 0.12)
+        lab.run(
+            f"MOSH_KEY={key} script -qc 'stty rows 24 cols 80; mosh-client {SERVER} {port}' /dev/null",
+            ["", *"ls /usr\rexit\r"],
+            4,
+            0.12,
+        )
 
     lab.udp_labels[None] = "other"
     lab.play(3, session)
@@ -214,5 +244,8 @@ def l2tp(lab: Lab) -> None:
         config = lab.write(f"{name}.conf", f"[global]\nforce userspace = yes\n{section}\nhostname = {lab.word(1, 6)}")
         return f"xl2tpd -D -c {config} -p {name}.pid -C {name}.control"
 
-    lab.serve(xl2tpd("far", "[lns default]\nip range = 198.51.100.2-198.51.100.9\nlocal ip = 198.51.100.1"), udp={1701: "other"})
+    lab.serve(
+        xl2tpd("far", "[lns default]\nip range = 198.51.100.2-198.51.100.9\nlocal ip = 198.51.100.1"),
+        udp={1701: "other"},
+    )
     lab.run(xl2tpd("near", f"[lac vpn]\nlns = {SERVER}\nautodial = yes"), seconds=2)

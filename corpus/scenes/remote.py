@@ -64,6 +64,17 @@ def shell_in(lab: Lab, port: int = 22, times: int = 16) -> None:
     def putty() -> None:
         lab.run(f"plink -P {port} -pw {lab.password} {lab.user}@{lab.host} '{lab.choice(COMMANDS)}'", ["y\n"])
 
+    def few_algorithms() -> str:
+        """As embedded clients offer."""
+        offer = f"-o KexAlgorithms=diffie-hellman-group{lab.choice(['14', '-exchange'])}-sha256 -c aes128-ctr -m hmac-sha1 -o HostKeyAlgorithms=ssh-ed25519,rsa-sha2-256,ecdsa-sha2-nistp256"
+        return f"sshpass -p {lab.secret()} ssh -F /dev/null -o StrictHostKeyChecking=no -p {port} {offer} {lab.user}@{lab.host} id"
+
+    lab.play(
+        times // 5,
+        few_algorithms,
+        lambda: f"curl -sk -u {lab.user}:{lab.secret()} sftp://{lab.host}:{port}/etc/hosts",
+        lambda: f"ssh-keyscan -p {port} -t {lab.choice(['rsa', 'ed25519'])} {lab.host}",
+    )
     lab.play(times, openssh, dropbear, openssh, putty, openssh, paramiko, openssh, asyncssh)
 
 

@@ -46,12 +46,16 @@ def fetch_over_quic(lab: Lab, names: list[str]) -> None:
     lab.play(7, ngtcp2, aioquic, ngtcp2, chromium)
 
 
+def start_ngtcp2(lab: Lab, largest: int = 9000) -> list[str]:
+    lab.certificates()
+    names = lab.files("www", most=largest)
+    lab.serve(f"gtlsserver -q {lab.maybe('-V', 0.3)} -d www {SERVER} 443 key.pem cert.pem", udp=QUIC)
+    return names
+
+
 @scene(4)
 def ngtcp2(lab: Lab) -> None:
-    lab.certificates()
-    names = lab.files("www")
-    lab.serve(f"gtlsserver -q {lab.maybe('-V', 0.3)} -d www {SERVER} 443 key.pem cert.pem", udp=QUIC)
-    fetch_over_quic(lab, names)
+    fetch_over_quic(lab, start_ngtcp2(lab, 200_000))
 
 
 @scene(4)
@@ -59,7 +63,10 @@ def caddy(lab: Lab) -> None:
     lab.certificates()
     names = lab.files("www")
     site = "root * /mnt/www\nfile_server"
-    config = lab.write("Caddyfile", f"{{\nadmin off\nauto_https off\nocsp_stapling off\n}}\n:443 {{\ntls cert.pem key.pem\n{site}\n}}\n:80 {{\n{site}\n}}")
+    config = lab.write(
+        "Caddyfile",
+        f"{{\nadmin off\nauto_https off\nocsp_stapling off\n}}\n:443 {{\ntls cert.pem key.pem\n{site}\n}}\n:80 {{\n{site}\n}}",
+    )
     lab.serve(f"caddy run --config {config}", {80: "http", 443: "tls"}, udp=QUIC)
     fetch_over_quic(lab, names)
     browse(lab, names, 18)
@@ -91,11 +98,14 @@ def openssl_dtls(lab: Lab) -> None:
 @scene(3)
 def gnutls_dtls(lab: Lab) -> None:
     lab.certificates()
-    lab.serve(f"gnutls-serv --udp --echo {lab.maybe('-a')} -p 4433 --x509certfile cert.pem --x509keyfile key.pem", udp={4433: "dtls"})
+    lab.serve(
+        f"gnutls-serv --udp --echo {lab.maybe('-a')} -p 4433 --x509certfile cert.pem --x509keyfile key.pem",
+        udp={4433: "dtls"},
+    )
     talk_dtls(lab, 4433, 8)
 
 
-@scene(4)
+@scene(5)
 def libcoap(lab: Lab) -> None:
     """CoAP is `other` in clear, and `dtls` with a shared key."""
     lab.serve(f"coap-server-openssl -k {lab.password} -d 9", udp={5683: "other", 5684: "dtls"})
@@ -109,11 +119,13 @@ def libcoap(lab: Lab) -> None:
     lab.play(
         10,
         lambda: f"coap-client-notls -B 2 {request()} coap://{SERVER}/{path()}",
-        lambda: f"coap-client-{lab.choice(['openssl', 'gnutls'])} -B 2 -u {lab.user} -k {lab.password} {request()} coaps://{SERVER}/{path()}",
+        lambda: (
+            f"coap-client-{lab.choice(['openssl', 'gnutls'])} -B 2 -u {lab.user} -k {lab.password} {request()} coaps://{SERVER}/{path()}"
+        ),
     )
 
 
-@scene(14)
+@scene(24)
 def strongswan(lab: Lab) -> None:
     version, aggressive = lab.choice([(2, "no"), (2, "no"), (1, "no"), (1, "yes")])
     ciphers = ["aes128-sha256-modp2048", "aes256-sha1-modp1024", "aes256-sha384-ecp384", "aes128-sha256-x25519"]
@@ -138,7 +150,10 @@ def strongswan(lab: Lab) -> None:
 
     lab.serve(start("far", SERVER, CLIENT), udp={500: "ike", 4500: "ike"})
     pings = lab.maybe(f"ping -c {lab.size(2, 12)} -i 0.2 -s {lab.size(20, 1200)} -I {TUNNEL[1]} {TUNNEL[0]};")
-    lab.run(f"{start('near', CLIENT, SERVER)}; sleep 1; swanctl -i -c net; {pings} sleep {lab.size(1, 4)}; swanctl -t -i vpn", seconds=15)
+    lab.run(
+        f"{start('near', CLIENT, SERVER)}; sleep 1; swanctl -i -c net; {pings} sleep {lab.size(1, 4)}; swanctl -t -i vpn",
+        seconds=15,
+    )
 
 
 def use_tunnel(lab: Lab, names: list[str]) -> str:
@@ -157,7 +172,9 @@ def wireguard(lab: Lab) -> None:
     )
 
     def connect() -> None:
-        peer = f"peer $(cat far.pub) allowed-ips {TUNNEL[0]} endpoint {SERVER}:51820 {lab.maybe('persistent-keepalive 1')}"
+        peer = (
+            f"peer $(cat far.pub) allowed-ips {TUNNEL[0]} endpoint {SERVER}:51820 {lab.maybe('persistent-keepalive 1')}"
+        )
         up = f"wireguard-go near; wg set near private-key near.key {peer}; ip addr add {TUNNEL[1]}/24 dev near; ip link set near up"
         lab.run(f"{up}; {use_tunnel(lab, names)}")
         lab.run("ip link del near; sleep 0.3")
@@ -165,13 +182,15 @@ def wireguard(lab: Lab) -> None:
     lab.play(5, connect)
 
 
-@scene(9)
+@scene(14)
 def openvpn(lab: Lab) -> None:
     """Over TCP it is none of the classes."""
     lab.certificates()
     names, tcp = lab.files("www", most=30_000), lab.chance(0.3)
     lab.sh("openvpn --genkey secret shared.key")
-    digest = subprocess.check_output(["openssl", "x509", "-in", "cert.pem", "-fingerprint", "-sha256", "-noout"], text=True)
+    digest = subprocess.check_output(
+        ["openssl", "x509", "-in", "cert.pem", "-fingerprint", "-sha256", "-noout"], text=True
+    )
     guard = lab.choice(["", "--tls-auth shared.key", "--tls-auth shared.key --auth SHA256", "--tls-crypt shared.key"])
     common = f"--dev tun --cert cert.pem --key key.pem --peer-fingerprint {digest.split('=')[1].strip()} {guard} {lab.maybe('--tls-version-max 1.2')}"
     server = f"openvpn {common} --server 198.51.100.0 255.255.255.0 --topology subnet --dh none --duplicate-cn --proto {'tcp4-server' if tcp else 'udp4'}"
@@ -183,3 +202,27 @@ def openvpn(lab: Lab) -> None:
         time.sleep(0.2)
 
     lab.play(4, connect)
+
+
+@scene(6)
+def small_dtls(lab: Lab) -> None:
+    """One cipher suite, a shared key or a small datagram limit, as in VPN clients and devices."""
+    lab.certificates()
+    for port in range(4433, 4439):
+        shared = lab.chance()
+        suite = lab.choice(
+            ["PSK-AES128-CBC-SHA", "PSK-AES128-CCM8", "PSK-AES256-GCM-SHA384"]
+            if shared
+            else ["ECDHE+AES128", "AES128-SHA:ECDHE-ECDSA-AES128-SHA"]
+        )
+        common = f"{lab.choice(['-dtls1', '-dtls1_2', '-dtls1_2'])} -cipher {suite}:@SECLEVEL=0 {lab.maybe('-mtu 1200')} {'-psk 0123456789abcdef' * shared}"
+        lab.serve(
+            f"openssl s_server {common} -4 {'-nocert' if shared else '-cert both.pem'} -accept {port}",
+            udp={port: "dtls"},
+        )
+        lines = ["", "", *(lab.text(20, 200) + "\n" for _ in range(lab.size(1, 9)))]
+        lab.run(
+            f"openssl s_client {common} {lab.maybe('-no_ticket')} {lab.maybe('-no_etm')} -connect {SERVER}:{port}",
+            lines,
+            2,
+        )

@@ -7,7 +7,7 @@ import json
 import ssl
 from functools import partial
 
-from lab import Lab, scene
+from lab import SERVER, Lab, scene
 
 AGENTS = [
     "Mozilla/5.0 (Windows NT 10.0; Win64; x64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/120.0.0.0 Safari/537.36",
@@ -252,3 +252,89 @@ def web_application(lab: Lab) -> None:
 
     lab.serve(lambda: http.server.ThreadingHTTPServer(("", 80), Handler).serve_forever(), {80: "http"})
     lab.play(40, client)
+
+
+@scene(6)
+def terse_clients(lab: Lab) -> None:
+    """Probes, health checks and small devices, which send a request line and little more."""
+    names = lab.files("www", most=5000)
+    server = lab.choice(["busybox httpd -f -h www", "python -m http.server -d www 80", None])
+    if server:
+        lab.serve(server, {80: "http"})
+    else:
+        names = start_nginx(lab)
+
+    def request() -> None:
+        line = (
+            f"{lab.choice(['GET'] * 5 + ['HEAD', 'OPTIONS'])} /{lab.maybe(lab.choice(names))} HTTP/1.{lab.choice('01')}"
+        )
+        lines = [line, *lab.choice([[], [f"Host: {lab.host}"], [f"Host: {lab.host}", "Connection: close"]]), ""]
+        lab.run(
+            f"nc -q1 {lab.host} 80",
+            lab.choice([["\r\n".join([*lines, ""])]] * 3 + [[line + "\r\n" for line in lines]]),
+            1,
+            0.02,
+        )
+
+    lab.play(10, request)
+
+
+@scene(8)
+def websockets(lab: Lab) -> None:
+    """They begin as HTTP, and keep that name."""
+    from websockets.sync.client import connect
+    from websockets.sync.server import serve
+
+    usual, compression = lab.size(4, 400), lab.choice([None, "deflate"])
+
+    def answer(link) -> None:
+        if lab.chance(0.3):
+            link.send(lab.text(usual // 2, usual))
+        for _ in link:
+            link.send(lab.text(usual // 2, 4 * usual))
+
+    def client() -> None:
+        headers = {
+            "Origin": f"http://{lab.host}",
+            "Cookie": lab.randbytes(lab.size(4, 300)).hex(),
+            "Accept-Language": "en",
+        }
+        headers = {name: value for name, value in headers.items() if lab.chance(0.4)}
+        options = {"user_agent_header": lab.choice([None, *AGENTS]), "compression": compression, "close_timeout": 1}
+        with connect(f"ws://{lab.host}/{lab.word()}", additional_headers=headers, **options) as link:
+            for _ in range(lab.size(1, 6)):
+                if lab.chance(0.15):
+                    link.ping().wait(1)
+                link.send(lab.text(usual // 2, 2 * usual))
+                link.recv(2)
+
+    signature = lab.choice([None, lab.words(1, 4)])
+    lab.serve(lambda: serve(answer, SERVER, 80, server_header=signature).serve_forever(), {80: "http"})
+    lab.play(8, client)
+
+
+@scene(8)
+def old_tls(lab: Lab) -> None:
+    """TLS 1.0 to 1.2 with RSA or Diffie-Hellman and short hellos, as in appliances and old software."""
+    lab.certificates()
+    lab.sh(
+        f"openssl req -x509 -nodes -newkey rsa:{lab.choice([1024, 2048])} -keyout rsa.pem -out rsa.pem -subj /CN={lab.host}"
+    )
+    weak = "-min_protocol TLSv1 -cipher ALL:@SECLEVEL=0"
+    lab.serve(
+        f"openssl s_server -www -accept 443 {weak} -cert rsa.pem {lab.maybe('-cert_chain cert.pem')} {lab.maybe('-verify 1', 0.2)}",
+        {443: "tls"},
+    )
+
+    def client() -> None:
+        version = lab.choice(["-tls1", "-tls1", "-tls1_1", "-tls1_2"])
+        ciphers = lab.choice(["kRSA", "AES128-SHA", "kDHE+aRSA", "ECDHE+aRSA", "AES256-SHA:AES128-SHA", "ALL"])
+        options = " ".join(lab.maybe(option) for option in ("-no_ticket", "-noservername", "-no_etm", "-status"))
+        request = f"GET /{lab.word(1, 90)} HTTP/1.0\r\n\r\n"
+        lab.run(
+            f"openssl s_client -quiet {version} -cipher {ciphers}:@SECLEVEL=0 {options} -connect {lab.host}:443",
+            [request],
+            2,
+        )
+
+    lab.play(8, client)

@@ -31,5 +31,5 @@ def test_a_wrong_port_is_noticed_once_and_written_as_snort_would():
     when = alert["timestamp"][5:26].replace("-", "/").replace("T", "-")
     assert trafficd("replay", PCAPS / "ssh-on-443.pcap", "--fast", "-", env=os.environ | {"TZ": "UTC"}).stdout == (
         f'{when} [**] [1:1900011:1] "Protocol on another\'s well-known port" [**] [Classification: Misc activity] '
-        f"[Priority: 3] {{TCP}} 192.0.2.7:{alert['src_port']} -> 192.0.2.10:443\n"
+        f"[Priority: 3] {{TCP}} 192.0.2.7:{alert['src_port']} -> 192.0.2.22:443\n"
     )

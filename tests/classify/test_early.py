@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 from running import records
-from traffic import START, conversation, framed, pcap, run_pipeline, shipped_baseline, shipped_model
+from traffic import START, conversation, datagrams, framed, pcap, run_pipeline, shipped_baseline, shipped_model
 
 from trafficd.capture.interfaces import Interfaces
 from trafficd.capture.reader import Reader
@@ -38,6 +38,13 @@ def test_the_early_verdict_is_the_final_one(gap, tmp_path):
     assert early[0]["label"] == "smtp"
 
 
+def test_a_udp_flow_is_decided_while_open_but_a_lone_exchange_is_not(tmp_path):
+    early, final = verdicts(tmp_path, datagrams([172] * 20), True, 0.02)
+    assert early == final == verdicts(tmp_path, datagrams([172] * 20), False, 0.02)[1]
+    assert early[0]["label"] == "rtp"
+    assert verdicts(tmp_path, datagrams([48, -48]), True)[0] == []
+
+
 def test_a_packet_that_comes_after_the_verdict_but_belongs_before_it_counts(tmp_path):
     packets = conversation([300, -4000, 9, -70])
     packets.append(packets.pop(4))
@@ -54,7 +61,7 @@ def test_data_after_the_close_counts(tmp_path):
 
 def test_a_decided_flow_is_not_classified_again_unless_the_model_changes(tmp_path):
     (capture := tmp_path / "a.pcap").write_bytes(pcap(framed(conversation(MAIL), start=START, gap=0.2)))
-    setup = Setup(Config(label_records=True), shipped_model(), shipped_baseline())
+    setup = Setup.of(Config(label_records=True), shipped_model(), shipped_baseline())
     label, pending = Classifier.label, []
 
     def noting(classifier, flows, phases=None):

@@ -26,12 +26,15 @@ def of_a_later_version(header):
     ("changes", "cause"),
     [
         ({"header": of_a_later_version}, "format 99"),
-        ({"priors": lambda _: np.array([print], object)}, "damaged"),
-        ({"lengths": lambda lengths: lengths + 99}, "lengths"),
-        ({"exact": lambda table: table + 60000}, "exact"),
-        ({"moves": lambda moves: moves * np.nan}, "moves"),
+        ({"tcp.priors": lambda _: np.array([print], object)}, "damaged"),
+        ({"tcp.lengths": lambda lengths: lengths + 99}, "lengths"),
+        ({"udp.exact": lambda table: table + 60000}, "exact"),
+        ({"partial-tcp.moves": lambda moves: moves * np.nan}, "moves"),
+        ({"tcp.rows": lambda rows: rows + 30000}, "rows"),
+        ({"udp.output_weights": lambda weights: weights[1:]}, "output_weights"),
+        ({"udp.scales": lambda scales: scales * np.nan}, "scales"),
     ],
-    ids=range(5),
+    ids=range(8),
 )
 def test_an_unsound_model_is_refused(changes, cause, tmp_path):
     with pytest.raises(InputError, match=cause):

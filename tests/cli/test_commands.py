@@ -18,12 +18,16 @@ from trafficd.classify.model import Model
 WEB = PCAPS / "web.pcap"
 
 
-def test_the_demo_captures_hold_four_protocols_and_ssh_on_443():
+def test_the_demo_names_every_flow_with_data_and_exposes_ssh_on_443():
     done = trafficd("replay", PCAPS, "--eve", "-")
-    flows = [flow for flow in records(done.stdout, "flow") if flow["dest_ip"] == "192.0.2.10" and "app_proto" in flow]
-    found = Counter((flow["dest_port"], flow["app_proto"]) for flow in flows)
-    assert {pair for pair, _ in found.most_common(4)} == {(80, "http"), (443, "tls"), (25, "smtp"), (443, "ssh")}
-    assert all(name in done.stderr for name in ("http", "tls", "smtp", "ssh", "wrong-port", "syn-flood"))
+    flows = [flow for flow in records(done.stdout, "flow") if flow["trafficd"].get("reason") != "no-data"]
+    assert {(flow["proto"], flow["dest_port"], flow.get("app_proto")) for flow in flows} == {
+        *(("TCP", 80, "http"), ("TCP", 443, "tls"), ("TCP", 25, "smtp"), ("TCP", 443, "ssh")),
+        *(("UDP", 53, "dns"), ("UDP", 123, "ntp"), ("UDP", 443, "quic")),
+    }
+    table = [line.split()[0] for line in done.stderr.split("\n\n")[0].splitlines()[2:]]
+    assert table == ["tls", "smtp", "http", "dns", "ssh", "quic", "ntp", "(no"]
+    assert all(name in done.stderr for name in ("ssh on port 443", "syn-flood"))
     assert sum(file.stat().st_size for file in PCAPS.iterdir()) < 2_000_000
 
 
@@ -102,6 +106,34 @@ def test_label_export_train_evaluate_explain(tmp_path):
     flow = next(flow for flow in replayed if flow["dest_port"] == 25)
     shown = trafficd("explain", captures[1], "--flow", flow["flow_id"]).stdout
     assert all(part in shown for part in (f"{flow['src_port']} -> 192.0.2.10:25: smtp", "server match", "runners-up"))
+
+
+def test_udp_from_label_to_explain(tmp_path):
+    need("tshark")
+    capture, labels, flows, model = PCAPS / "udp.pcap", *(tmp_path / name for name in ("l.csv", "f.jsonl", "m.npz"))
+    trafficd("label", capture, WEB, "--output", labels)
+    trafficd("export", capture, WEB, "--labels", labels, "--output", flows)
+    exported = [json.loads(line) for line in flows.read_text().splitlines()]
+    of_udp = Counter((line["label"], line["version"]) for line in exported if line.get("transport") == "UDP")
+    assert of_udp == {("dns", 2): 6, ("quic", 2): 3, ("ntp", 2): 2}
+
+    trafficd("train", flows, "--output", model)
+    assert Model.load(model).classes == ["dns", "http", "ntp", "quic", "tls"]
+    kinds = json.loads(trafficd("evaluate", flows, "--json").stdout)["kinds"]
+    assert (kinds["udp"]["flows"], set(kinds["tcp"]["classes"])) == (11, {"http", "tls"})
+    quic = next(
+        flow for flow in records(trafficd("replay", capture, "--eve", "-").stdout, "flow") if flow["dest_port"] == 443
+    )
+    shown = trafficd("explain", capture, "--flow", quic["flow_id"], "--model", model).stdout
+    assert "192.0.2.10:443: quic" in shown
+
+
+def test_a_folder_named_for_a_tcp_protocol_does_not_name_its_lookups(tmp_path):
+    (tmp_path / "ssh").mkdir()
+    for name in ("udp.pcap", "ssh-on-443.pcap"):
+        (tmp_path / "ssh" / name).write_bytes((PCAPS / name).read_bytes())
+    exported = map(json.loads, trafficd("export", tmp_path, "--output", "-").stdout.splitlines())
+    assert {(line.get("transport"), line["label"]) for line in exported} == {(None, "ssh"), ("UDP", None)}
 
 
 def test_label_without_tshark_says_how_to_get_it(tmp_path):

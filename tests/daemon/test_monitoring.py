@@ -84,7 +84,7 @@ def test_the_service_files(tmp_path):
     need("systemd-analyze", "logrotate")
     trafficd("install-service", "-i", "eth0", "--root", tmp_path)
     unit = tmp_path / "etc/systemd/system/trafficd.service"
-    assert run("systemd-analyze", "verify", unit) == ""
+    assert "trafficd" not in run("systemd-analyze", "verify", unit)  # it also finds fault with the machine's units
     assert "OK" in run("systemd-analyze", "security", "--offline=true", "--threshold=20", unit)
     assert "error:" not in run(
         "logrotate", "--debug", "--state", tmp_path / "state", tmp_path / "etc/logrotate.d/trafficd"

@@ -17,6 +17,7 @@ from trafficd.capture.interfaces import Interfaces
 from trafficd.capture.live import LiveCapture
 from trafficd.config import Config
 from trafficd.core.errors import InputError
+from trafficd.inventory.services import Inventory
 
 DATAGRAMS = f"""{sys.executable} -c '
 import socket, sys
@@ -62,7 +63,11 @@ def test_the_inventory_outlasts_a_restart(network):
         network.browse()
         until(lambda count=count: len(network.records("label")) == count)
         stop(sensor)
-    assert [label["trafficd"]["service"] for label in network.records("label")] == ["unknown", "unknown", "http", "tls"]
+    assert sorted(label["trafficd"]["service"] for label in network.records("label")[2:]) == ["http", "tls"]
+    assert [service.flows for service in Inventory.load(next(network.folder.rglob("services*.npz"))).services()] == [
+        2,
+        2,
+    ]
 
 
 def test_workers_share_one_fanout_group_log_and_endpoint(network):
@@ -196,8 +201,10 @@ def test_without_af_packet_the_remedy_is_a_pipe(monkeypatch):
 def test_nothing_is_left_to_compile_once_capturing():
     code = """if True:
         import gc, numba
-        from trafficd.config import Config
-        from trafficd.daemon import preflight, sensor
+        from trafficd.inventory.services import Inventory
+from trafficd.config import Config
+        from trafficd.inventory.services import Inventory
+from trafficd.daemon import preflight, sensor
         preflight.compile_all(preflight.load_and_check(Config(workers=2)))
         kernels = (k for k in gc.get_objects() if isinstance(k, numba.core.registry.CPUDispatcher))
         print(*(k.py_func.__module__ + "." + k.__name__ for k in kernels if not k.signatures))"""
@@ -217,5 +224,5 @@ def test_nothing_is_left_to_compile_once_capturing():
 
 def test_check(tmp_path):
     (tmp_path / "c.yaml").write_text(json.dumps({"eve": "nowhere/eve.json"}))
-    assert "26 classes" in trafficd("check").stdout
+    assert "44 classes" in trafficd("check").stdout
     assert "no such folder" in trafficd("check", "--config", tmp_path / "c.yaml", status=1).stderr

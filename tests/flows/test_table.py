@@ -8,9 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scapy.layers.inet import IP, TCP
-from traffic import CLIENT, SERVER, SIZES, START, conversation, framed, pcap, replay, replay_files, sequences
+from traffic import CLIENT, SERVER, SIZES, START, conversation, datagrams, framed, pcap, replay, replay_files, sequences
 
 from trafficd.config import Config, FlowSettings
+from trafficd.core.sequences import Ending, Traits
+from trafficd.training.sources import ConnectionReader
 
 PACKETS = conversation()
 
@@ -37,7 +39,7 @@ def test_a_connection_and_its_record():
         "age": 0,
         "state": "closed",
         "reason": "shutdown",
-        "alerted": False,
+        "alerted": True,  # since it is not TLS
     }
     assert 0 < flow["flow_id"] < 2**51
     assert sequences(pcap(frames), "gap") == [pytest.approx([0] + [0.01] * 6)]
@@ -110,8 +112,33 @@ def test_ports_reused_make_a_new_flow(closed):
 def test_reasons_for_unknown(packets, reason):
     (flow,) = flows(packets)
     assert (flow["src_ip"], flow["trafficd"]["label"], flow["trafficd"]["reason"]) == (CLIENT, "unknown", reason)
-    assert "app_proto" not in flow
+    assert flow["trafficd"].get("basis") == (None if reason == "no-data" else "port")
     assert ("best" in flow["trafficd"]) == (reason != "no-data")
+
+
+def traits_and_sizes(packets, tmp_path):
+    (tmp_path / "a.pcap").write_bytes(pcap(framed(packets)))
+    return [(each.traits, each.packets["size"].tolist()) for each in ConnectionReader(48).read(tmp_path / "a.pcap")]
+
+
+def test_a_udp_flows_sequence_is_its_datagrams_with_data(tmp_path):
+    assert traits_and_sizes(datagrams([30, 0, -500, -20, 7]), tmp_path) == [(Traits(17), [30, -500, -20, 7])]
+    assert len(traits_and_sizes(datagrams([30] * 60), tmp_path)[0][1]) == 48
+
+
+@pytest.mark.parametrize(
+    ("client", "server"), [(CLIENT, "224.0.0.251"), (CLIENT, "192.0.2.255"), ("fe80::1", "ff02::fb")]
+)
+def test_a_datagram_to_many_is_marked(client, server, tmp_path):
+    assert traits_and_sizes(datagrams([40], client, server), tmp_path) == [(Traits(17, multicast=True), [40])]
+
+
+def test_who_closes_is_told_of_the_sequences_client_whatever_the_ports(tmp_path):
+    assert traits_and_sizes(conversation(close=False), tmp_path)[0][0].ending == Ending.OPEN
+    assert traits_and_sizes(conversation(), tmp_path)[0][0].ending == Ending.CLIENT_FIN
+    for ports in ((51000, 443), (443, 51000)):  # the server speaks first, and so is taken for the client
+        ((traits, sizes),) = traits_and_sizes(conversation(ports=ports)[3:], tmp_path)
+        assert (traits.ending, sizes[:2]) == (Ending.SERVER_FIN, [21, -40])
 
 
 @pytest.mark.parametrize("leap", [-3e8, 3e8])

@@ -9,32 +9,46 @@ from trafficd.api import Replay
 from trafficd.config import Config
 from trafficd.core.errors import InputError
 from trafficd.core.flows import FlowBatch, FlowRow
-from trafficd.core.verdicts import UnknownReason, VerdictRow
+from trafficd.core.ports import PortMap
+from trafficd.core.sequences import DataPacket, Sequences, TraitRow
+from trafficd.core.verdicts import NO_CLASS, UnknownReason, VerdictRow
 from trafficd.daemon import state
 from trafficd.inventory import table
 from trafficd.inventory.services import Inventory
-from trafficd.protocols import TCP
+from trafficd.protocols import TCP, UDP
 
 CLASSES = ["a", "b", "c"]
 
 
+def ports_of(classes):
+    return PortMap(classes, {TCP: set(classes), UDP: set()})
+
+
 def feed(inventory, labels, confidence=0.95, rivals=None, hosts=1, together=False):
-    """ConnectionReader by their best classes. Returns each one's service, and each change with its flow's number."""
+    """Connections by their best classes. Returns each one's service, and each change with its flow's number."""
     rows, verdicts = FlowRow.zeros(len(labels)), VerdictRow.zeros(len(labels))
     rows["id"] = np.arange(len(rows))
     rows["proto"], rows["version"], rows["low"][:, 1], rows["port"][:, 1] = TCP, 4, hosts, 80
     rows["exit_serial"] = 0 if together else np.arange(len(rows))
     verdicts["best"], verdicts["confidence"] = [CLASSES.index(label) for label in labels], confidence
-    verdicts["rival"] = [CLASSES.index(label) for label in rivals] if rivals else len(CLASSES)
+    verdicts["rivals"] = NO_CLASS
+    if rivals:
+        verdicts["rivals"][:, 0], verdicts["of_rivals"][:, 0] = (
+            [CLASSES.index(label) for label in rivals],
+            1 - confidence,
+        )
+    else:
+        verdicts["of_none"] = 1 - confidence
     verdicts["reason"] = UnknownReason.POOR_FIT * (verdicts["confidence"] < 0.5)
-    changes = [(flow.id, *names) for flow, *names in inventory.learn(FlowBatch(rows, None, verdicts))]
+    sequences = Sequences(DataPacket.zeros(0), np.zeros(len(rows) + 1, int), TraitRow.zeros(len(rows)))
+    changes = [(flow.id, *names) for flow, *names in inventory.learn(FlowBatch(rows, sequences, verdicts))]
     return [inventory.names[number] for number in verdicts["service"]], changes
 
 
 @pytest.fixture
 def inventory():
     made = Inventory()
-    made.set_classes(CLASSES)
+    made.set_ports(ports_of(CLASSES))
     return made
 
 
@@ -93,7 +107,7 @@ def test_a_stored_inventory_goes_on_under_another_model(inventory, tmp_path):
     feed(inventory, "c" * 20)
     inventory.save(tmp_path / "services.npz")
     loaded = Inventory.load(tmp_path / "services.npz")
-    loaded.set_classes(["b", "x", "y"])  # so `feed`'s first class is now b
+    loaded.set_ports(ports_of(["b", "x", "y"]))  # so `feed`'s first class is now b
     assert list(loaded.services()) == list(inventory.services())
     assert feed(loaded, "a" * 20)[1] == [(15, "c", "b")]
 

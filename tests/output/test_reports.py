@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 from running import PCAPS, need, trafficd
-from traffic import pcap, shipped_model
+from traffic import datagrams, framed, pcap, shipped_model
 
 from scenarios import harmless, wire
+from trafficd.classify.model import Model
 from trafficd.core.flows import FlowRow
+from trafficd.core.sequences import FlowKind
 from trafficd.core.times import SECOND
 from trafficd.output.report.timeline import MAX_BINS, Timeline
 
@@ -49,13 +51,31 @@ def test_a_replay(view, tmp_path):
     (tmp_path / "cut.pcap").write_bytes((PCAPS / "web.pcap").read_bytes()[:30])
     trafficd("replay", PCAPS, tmp_path / "cut.pcap", "--report", tmp_path / "r.html")
     page = view(tmp_path / "r.html", charts=2)
-    assert {row[0] for row in rows(page, "Traffic")} == {"http", "tls", "smtp", "ssh", "unknown"}
+    assert {row[0] for row in rows(page, "Traffic")} == {
+        "http",
+        "tls",
+        "smtp",
+        "ssh",
+        "dns",
+        "ntp",
+        "quic",
+        "(no data)",
+    }
     assert [row[1] for row in rows(page, "Incidents")] == ["port-scan", "syn-flood", "land", "wrong-port"]
-    assert [row[1:3] for row in rows(page, "Services")] == [["443", "tls"], ["25", "smtp"], ["80", "http"]]
-    assert rows(page, "Unexpected ports") == [["192.0.2.10", "443", "ssh", "4", "tls", "22"]]
-    assert rows(page, "Unknowns")[0][:2] == ["961", "no-data"]
-    assert rows(page, "Capture quality")[0] == ["Packets in flows", "2,763", "100.0%"]
+    busiest = [row[1:3] for row in rows(page, "Services")][:4]
+    assert busiest == [["443/tcp", "tls"], ["25/tcp", "smtp"], ["80/tcp", "http"], ["53/udp", "dns"]]
+    assert rows(page, "Unexpected ports") == [["192.0.2.22", "443/tcp", "ssh", "4", "tls", "22"]]
+    assert rows(page, "Unknowns") == []
+    assert rows(page, "Capture quality")[0] == ["Packets in flows", "3,105", "100.0%"]
     assert "cut.pcap: cut short" in page.locator(".finding").last.inner_text()
+
+
+def test_unknown_flows_are_grouped_by_their_shape(view, tmp_path):
+    flows = [datagrams([7 + i, -9001, 3, -777], ports=(50000 + i, 4000)) for i in range(2)]
+    (tmp_path / "a.pcap").write_bytes(pcap(framed([packet for flow in flows for packet in flow])))
+    trafficd("replay", tmp_path / "a.pcap", "--report", tmp_path / "r.html")
+    (group,) = rows(view(tmp_path / "r.html", charts=1), "Unknowns")
+    assert (group[0], group[2].split(), group[4]) == ("2", ["→7", "←9,001", "→3"], "4000/udp")
 
 
 def test_an_empty_capture(view, tmp_path):
@@ -66,7 +86,8 @@ def test_an_empty_capture(view, tmp_path):
 
 def test_users_text_stays_text_in_every_report(view, tmp_path):
     model, capture = tmp_path / "model.npz", shutil.copy(PCAPS / "mail.pcap", tmp_path / "<img src=x>.pcap")
-    replace(shipped_model(), classes=[HOSTILE if c == "smtp" else c for c in shipped_model().classes]).save(model)
+    tcp = shipped_model().submodels[FlowKind.TCP]
+    Model({FlowKind.TCP: replace(tcp, classes=[HOSTILE if c == "smtp" else c for c in tcp.classes])}, {}).save(model)
     sizes = [[-56, 18, -22, 35, -14, 32, -14, 32, -14, 6], [500, -3000]]
     (tmp_path / "f.jsonl").write_text("".join(json.dumps({"label": HOSTILE, "sizes": s}) + "\n" for s in sizes))
     for command, given in (("replay", capture), ("explain", capture), ("evaluate", tmp_path / "f.jsonl")):
@@ -91,7 +112,7 @@ def test_a_million_flows_make_a_small_page(view, tmp_path):
         "replay", wire.write(tmp_path / "big.pcap", np.concatenate((lonely, served))), "--report", tmp_path / "r.html"
     )
     assert (tmp_path / "r.html").stat().st_size < 1_000_000
-    assert ["(udp)", "950,000"] in [row[:2] for row in rows(view(tmp_path / "r.html", charts=1), "Traffic")]
+    assert ["(no data)", "950,000"] in [row[:2] for row in rows(view(tmp_path / "r.html", charts=1), "Traffic")]
 
 
 def test_the_timeline_keeps_every_flow_and_byte_in_bounded_bins():

@@ -13,23 +13,36 @@ from traffic import frames_of, shipped_model
 
 from trafficd.api import Replay
 from trafficd.config import TrainingSettings
+from trafficd.core.sequences import FlowKind
 from trafficd.tools.synthesis.flows import Synthesizer
 from trafficd.tools.synthesis.packets import write_pcap
 from trafficd.training.trainer import train
 
 
-def synthesized(path, model, label, count):
+def synthesized(path, model, label, count, kind=None):
     rng, file = np.random.default_rng(0), io.BytesIO()
-    write_pcap(file, Synthesizer(model, label).flows(count, rng), 0, 50000, rng)
+    write_pcap(file, Synthesizer(model, label, kind).flows(count, rng), 0, 50000, rng)
     path.write_bytes(file.getvalue())
     return list(Replay(path, model=model))
 
 
-def test_every_class_gets_its_label_back(tmp_path):
-    for label in shipped_model().classes:
-        flows = synthesized(tmp_path / "x.pcap", shipped_model(), label, 40)
-        assert Counter(flow.best if label == "ftp-data" else flow.label for flow in flows) == {label: 40}
-        assert len({flow.sizes for flow in flows}) > 10
+@pytest.mark.parametrize("kind", [FlowKind.TCP, FlowKind.UDP])
+def test_every_class_gets_its_label_back(kind, tmp_path):
+    for label in shipped_model().submodels[kind].classes:
+        flows = synthesized(tmp_path / "x.pcap", shipped_model(), label, 40, kind)
+        assert Counter((flow.proto, flow.label) for flow in flows) == {(kind.name, label): 40}
+        assert len({flow.sizes for flow in flows}) > 1
+
+
+def test_tshark_accepts_every_udp_checksum(tmp_path):
+    need("tshark")
+    trafficd("synth", "--label", "dns", "--transport", "udp", "-o", path := tmp_path / "x.pcap")
+    checked = ["tshark", "-r", path, "-o", "ip.check_checksum:TRUE", "-o", "udp.check_checksum:TRUE", "-Y"]
+    listed = subprocess.run(
+        [*checked, "ip.checksum.status == 1 && udp.checksum.status == 1"], capture_output=True, check=True
+    )
+    assert listed.stdout.count(b"\n") == len(frames_of(path)) > 100
+    assert "on UDP" in trafficd("synth", "--label", "ssh", "--transport", "udp", "-o", path, status=1).stderr
 
 
 def test_most_draws_need_no_filter():

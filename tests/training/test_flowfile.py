@@ -17,7 +17,7 @@ def read(tmp_path, *lines):
 
 def test_a_flow_keeps_its_transport_and_is_of_tcp_without_one(tmp_path):
     examples = read(tmp_path, {"label": "a", "sizes": [1]}, {"label": "b", "sizes": [2], "transport": "udp"})
-    assert Examples.of(examples).take([1, 0]).sequences.transports.tolist() == [UDP, TCP]
+    assert Examples.of(examples).take([1, 0]).sequences.traits["proto"].tolist() == [UDP, TCP]
     lines = map(json.loads, b"".join(flowfile.encode(examples)).splitlines())
     assert [line.get("transport") for line in lines] == [None, "UDP"]
 
@@ -30,3 +30,15 @@ def test_only_transports_that_get_a_verdict_are_trained_on(tmp_path):
 def test_an_unknown_transport_is_named(tmp_path):
     with pytest.raises(InputError, match=r"line 1.*transport"):
         read(tmp_path, {"sizes": [1], "transport": "smoke"})
+
+
+def test_traits_survive_a_round_trip_and_an_older_release_would_refuse_what_it_cannot_read(tmp_path):
+    lines = [
+        {"sizes": [1], "gaps": [0], "ending": "server-reset", "version": 1},
+        {"sizes": [1], "gaps": [0], "missed": "one-way", "ending": "open", "version": 2},
+        {"transport": "UDP", "sizes": [1], "gaps": None, "multicast": True, "version": 2},
+    ]
+    lines = [{"label": "a", "group": "g"} | line for line in lines]
+    assert list(map(json.loads, b"".join(flowfile.encode(read(tmp_path, *lines))).splitlines())) == lines
+    with pytest.raises(InputError, match=r"line 1.*`ending` is none of open, "):
+        read(tmp_path, {"sizes": [1], "ending": "fin"})

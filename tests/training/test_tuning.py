@@ -12,6 +12,7 @@ from running import trafficd
 from trafficd.classify.classifier import Classifier
 from trafficd.classify.model import Model
 from trafficd.config import TrainingSettings, load_config
+from trafficd.core.sequences import FlowKind
 from trafficd.training import flowfile
 from trafficd.training.examples import Examples
 from trafficd.training.trainer import train
@@ -54,7 +55,7 @@ def test_the_command_finds_the_telling_feature_and_train_takes_its_file(flows, t
     assert 4 in found.positions.get("size", [4])
     assert "s left" in done.stderr
     trafficd("train", flows, "--config", tmp_path / "s.yaml", "--output", tmp_path / "m.npz")
-    assert Model.load(tmp_path / "m.npz").bank.emissions.shape[2] == 4
+    assert Model.load(tmp_path / "m.npz").submodels[FlowKind.TCP].length == 4
 
 
 def test_what_validates_worse_is_never_returned(flows):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from trafficd.config import AlertKind
 from trafficd.core.endpoints import CLIENT, SERVER, Address, Endpoints
-from trafficd.protocols import TRANSPORT_NAMES
+from trafficd.protocols import TRANSPORT_NAMES, UNKNOWN
 
 # Snort's classifications.
 DENIAL, LEAK = "Attempted Denial of Service", "Attempted Information Leak"
@@ -30,6 +30,8 @@ class Signature(NamedTuple):
     def is_notice(self) -> bool:
         return self.severity == NOTICE
 
+
+UNNAMED = "not {expected} on port {port}"  # the evidence of a `wrong-port` where no class fits
 
 SIGNATURES: dict[AlertKind, Signature] = {
     "land": Signature(1900001, "Land attack", DENIAL, 1, SCORES),
@@ -113,4 +115,5 @@ class Alert:
     @property
     def evidence(self) -> str:
         """Its details, in a few words."""
-        return self.signature.evidence.format_map({"port": self.ports[1]} | self.details)
+        is_unnamed = self.details.get("label") == UNKNOWN
+        return (UNNAMED if is_unnamed else self.signature.evidence).format_map({"port": self.ports[1]} | self.details)

@@ -64,7 +64,7 @@ class Baseline:
             thresholds = stored.array("thresholds", np.float64)
             require(thresholds.shape == (len(FAMILIES),) and (thresholds < 0).all(), "thresholds")
             samples = [_read_sample(stored, family) for family in FAMILIES]
-        return Baseline(models, thresholds, samples, stored.header.training)
+            return Baseline(models, thresholds, samples, stored.header.training)
 
 
 def _read_probabilities(stored: Contents[Header], name: str, shape: tuple[int, ...]) -> Array:

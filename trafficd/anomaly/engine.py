@@ -16,26 +16,26 @@ from trafficd.config import AnomalySettings
 from trafficd.core.events import Event
 from trafficd.core.flows import FlowBatch, FlowRow, is_final
 from trafficd.core.rows import Rows
-from trafficd.inventory.services import ServiceChange
+from trafficd.inventory.services import Inventory, ServiceChange
 
 
 class AlertEngine:
     """One sensor's alerts. A rule on events belongs in `on_events`, and one on flows in `on_flows`."""
 
-    def __init__(self, settings: AnomalySettings, baseline: Baseline, classes: list[str]) -> None:
+    def __init__(self, settings: AnomalySettings, baseline: Baseline) -> None:
         self.detector = Detector(baseline, settings.streams)
         self.raised = Counter[str](dict.fromkeys(SIGNATURES, 0))  # by kind
         self.suppressed = 0
         self._incidents = Incidents()
         self._beacons = Beacons()
-        self._wrong_ports = WrongPorts(classes)
+        self._wrong_ports = WrongPorts()
         self._alerted_flows: set[int] = set()  # the ids of open flows that have raised a notice
         self._use_settings(settings)
 
-    def reconfigure(self, settings: AnomalySettings, baseline: Baseline, classes: list[str]) -> None:
+    def reconfigure(self, settings: AnomalySettings, baseline: Baseline) -> None:
         """After a reload. Streams, incidents and counts stay."""
         self.detector.baseline = baseline
-        self._wrong_ports.set_classes(classes)
+
         self._use_settings(settings)
 
     def _use_settings(self, settings: AnomalySettings) -> None:
@@ -50,15 +50,16 @@ class AlertEngine:
         alarms = self._incidents.alarms(anomalies, events, thresholds, self._settings.name_attacks)
         return self._admit([*alarms, *self._beacons.notices(events)])
 
-    def on_flows(self, flows: FlowBatch, changes: Iterable[ServiceChange] = ()) -> list[Alert]:
-        """The alerts that these flows raise. Those that raise one, now or before, are marked.
+    def on_flows(self, flows: FlowBatch, inventory: Inventory, changes: Iterable[ServiceChange] = ()) -> list[Alert]:
+        """The alerts that these flows raise, once the inventory has answered them.
 
-        They are of every transport, labelled or not. One flow may come several times: when it is decided, at each
-        active timeout, and when it is finished.
+        Those that raise one, now or before, are marked. They are of every transport, labelled or not. One flow may come
+        several times: when it is decided, at each active timeout, and when it is finished.
         """
         alerts = []
         if self._settings.enabled:
-            alerts = self._admit([*self._wrong_ports.notices(flows), *map(_service_changed, changes)])
+            lies = self._wrong_ports.notices(flows, inventory.ports, inventory.names)
+            alerts = self._admit([*lies, *map(_service_changed, changes)])
         self._alerted_flows.update(alert.flow_id for alert in alerts if alert.flow_id is not None)
         if self._alerted_flows:
             ids = flows.rows[FlowRow.id]

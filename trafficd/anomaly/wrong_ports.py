@@ -1,6 +1,6 @@
-"""The notice `wrong-port`: a confident label on another protocol's well-known port.
+"""The notice `wrong-port`: a service whose flows show that it is not what its port stands for.
 
-Ports are looked at only after the label is given.
+The inventory weighs the evidence, by the rule that also gives each flow its answer.
 """
 
 from collections.abc import Iterator
@@ -10,49 +10,45 @@ import numpy as np
 from trafficd.anomaly.alerts import Alert
 from trafficd.core.endpoints import SERVER
 from trafficd.core.flows import FlowBatch, FlowRow
+from trafficd.core.ports import PortMap
 from trafficd.core.times import HOUR
-from trafficd.core.verdicts import NO_CLASS, VerdictRow, is_confident
-from trafficd.protocols import APPLICATIONS, FAMILIES, FAMILY_OF, PORT_OWNERS
+from trafficd.core.verdicts import Basis, VerdictRow
+from trafficd.protocols import FAMILY_OF
 
-REPEAT_AFTER = HOUR  # for one service and label: a reminder that does not bury other alerts
+LIKELY = 0.5  # that the port lies; its prior has already given it the benefit of the doubt
+REPEAT_AFTER = HOUR  # for one service: a reminder that does not bury other alerts
 MAX_REMEMBERED = 1 << 16  # services; it bounds memory, and past it all are forgotten
 
 
 class WrongPorts:
-    """At most one notice for a service and label, among flows that start within an hour of it."""
+    """At most one notice for a service in an hour."""
 
-    def __init__(self, classes: list[str]) -> None:
-        self._reported: dict[tuple[int, ...], int] = {}  # when, by service and label
-        self.set_classes(classes)
+    def __init__(self) -> None:
+        self._reported: dict[tuple[int, ...], int] = {}  # when, by service
 
-    def set_classes(self, classes: list[str]) -> None:
-        """Take up a model's classes. It can only vouch for the ports of protocols that it knows."""
-        self._classes = classes
-        self._can_be_wrong = np.array([name in APPLICATIONS and not APPLICATIONS[name].negotiated for name in classes])
-        self._owners = np.full((len(FAMILIES), 1 << 16), NO_CLASS, np.int16)  # [family, port]
-        for (proto, port), name in PORT_OWNERS.items():
-            if name in classes:
-                self._owners[FAMILY_OF[proto], port] = classes.index(name)
-
-    def notices(self, flows: FlowBatch) -> Iterator[Alert]:
-        """Those that these flows raise."""
+    def notices(self, flows: FlowBatch, ports: PortMap, service_names: list[str]) -> Iterator[Alert]:
+        """Those that these flows raise. A flow that is itself what the port stands for raises none."""
         rows, _, verdicts = flows
-        protos, ports, best = rows[FlowRow.proto], rows[FlowRow.port][:, SERVER], verdicts[VerdictRow.best]
-        owners = self._owners[FAMILY_OF[protos], ports]
-        is_sure = is_confident(verdicts) & self._can_be_wrong[best]
-        wrong = np.flatnonzero(is_sure & (owners != NO_CLASS) & (owners != best))
+        suspects = np.flatnonzero((verdicts[VerdictRow.port_lies] > LIKELY) & (rows[FlowRow.seen][:, SERVER] > 0))
+        protos, server_ports = rows[FlowRow.proto][suspects], rows[FlowRow.port][suspects, SERVER]
+        is_owner = (ports.owners[FAMILY_OF[protos], server_ports] == verdicts[VerdictRow.answer][suspects, None]).any(
+            axis=1
+        )
+        wrong = suspects[~(is_owner & (verdicts[VerdictRow.basis][suspects] != Basis.NONE))]
 
-        columns = rows[FlowRow.high][:, SERVER], rows[FlowRow.low][:, SERVER], protos, ports, best
+        hosts = rows[FlowRow.high][:, SERVER], rows[FlowRow.low][:, SERVER], rows[FlowRow.tenant]
+        columns = *hosts, rows[FlowRow.proto], rows[FlowRow.port][:, SERVER]
         keys = zip(*(column[wrong].tolist() for column in columns), strict=True)
-        for i, key, start in zip(wrong.tolist(), keys, rows[FlowRow.start][wrong].tolist(), strict=True):
-            if self._is_due(key, start):
+        for i, key, end in zip(wrong.tolist(), keys, rows[FlowRow.end][wrong].tolist(), strict=True):
+            if self._is_due(key, end):
                 flow, verdict = rows[int(i)], verdicts[int(i)]
                 details = {
-                    "label": self._classes[verdict.best],
-                    "confidence": round(float(verdict.confidence), 3),
-                    "expected": self._classes[owners[i]],
+                    "label": service_names[verdict.service],
+                    "confidence": round(float(verdict.port_lies), 3),
+                    "expected": ports.owners_of(flow.proto, flow.port[SERVER])[0],
                 }
-                yield Alert.between(flow, "wrong-port", start, flow.interface, details, flow.id)
+                time = flow.start if end - flow.start < REPEAT_AFTER else end
+                yield Alert.between(flow, "wrong-port", time, flow.interface, details, flow.id)
 
     def _is_due(self, key: tuple[int, ...], time: int) -> bool:
         """If so, it is noted as reported."""

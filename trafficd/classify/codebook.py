@@ -15,7 +15,7 @@ from trafficd.core import ragged
 from trafficd.core.endpoints import CLIENT, SERVER
 from trafficd.core.jit import inline, kernel
 from trafficd.core.rows import Array, Int64, Row, Rows
-from trafficd.core.sequences import DataPacket, Sequences
+from trafficd.core.sequences import DataPacket, Sequences, TraitRow
 from trafficd.hmm.symbols import CHANNELS, SILENT, Symbols
 
 # Stored models depend on all of these.
@@ -68,6 +68,9 @@ class Codebook(NamedTuple):
         units, bounds = measure_all(sequences, self.bursts, length)
         symbols = Symbols(units[Unit.side].astype(np.int8), self.quantize(units), bounds)
         symbols.codes[~self.feature_mask[symbols.positions]] = SILENT
+        symbols.codes[sequences.traits[TraitRow.untimed][symbols.owners, None] & (self.features == Feature.GAP)] = (
+            SILENT
+        )
         return symbols
 
 
@@ -119,9 +122,15 @@ def measure(packets: Rows[DataPacket], unit: Unit) -> None:
         unit.size += abs(packet.size)
     unit.head = abs(first.size) if len(packets) > 1 and abs(first.size) < FULL_SEGMENT else 0
     unit.tail = abs(last.size) if len(packets) > 1 and abs(last.size) < FULL_SEGMENT else 0
-    unit.gap = 0
-    if first.gap > SHORTEST_GAP:
-        unit.gap = int(min(math.log(first.gap / SHORTEST_GAP) * CELLS_PER_LOG_GAP, GAP_CELLS - 1))
+    unit.gap = gap_cell(first.gap)
+
+
+@inline
+def gap_cell(seconds: float) -> int:
+    """The cell of the grid in which this gap lies."""
+    if seconds <= SHORTEST_GAP:
+        return 0
+    return int(min(math.log(seconds / SHORTEST_GAP) * CELLS_PER_LOG_GAP, GAP_CELLS - 1))
 
 
 @inline

@@ -1,21 +1,26 @@
-"""Verdicts on connections that are still open, for `label` records, prompt notices and the metrics."""
+"""Verdicts on flows that are still open, for `label` records, prompt notices and the metrics."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from trafficd.classify.classifier import PAUSE, Classifier, Phase
-from trafficd.core.flows import BATCH_SIZE, FlowBatch, FlowRow, FlowState, can_be_labelled
+from trafficd.classify.classifier import Classifier
+from trafficd.classify.scoring import PAUSE, Phase
+from trafficd.core.flows import BATCH_SIZE, FlowBatch, FlowRow, FlowState
 from trafficd.core.rows import Array, take
+from trafficd.core.sequences import TraitRow
 from trafficd.core.times import SECOND
-from trafficd.core.verdicts import VerdictRow
+from trafficd.core.verdicts import NO_CLASS, UnknownReason, VerdictRow
 from trafficd.flows.table import FlowTable
 
 INTERVAL = SECOND // 10  # between looks: as often as a live ring hands over its packets
 
 
 class EarlyClassifier:
-    """Looks at a connection whenever it has sent data, and once more when it has paused, until it is decided."""
+    """Looks at a flow whenever it has sent data, and once more when it has paused, until it is decided.
+
+    A connection whose handshake or other direction is missing gets no early verdict, since those may yet come.
+    """
 
     def __init__(self, table: FlowTable) -> None:
         self._table = table
@@ -25,7 +30,7 @@ class EarlyClassifier:
         table.keep_dirty_list()
 
     def decide(self, classifier: Classifier, time: int) -> Iterator[FlowBatch]:
-        """The connections that can be decided by this time, and could not before."""
+        """The flows that can be decided by this time, and could not before."""
         if abs(time - self._last_look) < INTERVAL:
             return
         self._last_look = time
@@ -46,7 +51,8 @@ class EarlyClassifier:
             pending = flows.verdicts[VerdictRow.pending]
             self._table.mark_decided(slots, ~pending)
             still_growing.append(slots[pending & (phases == Phase.GROWING)])
-            decided = np.flatnonzero(~pending & can_be_labelled(flows.rows))
+            is_whole = flows.sequences.traits[TraitRow.missed] == UnknownReason.NONE
+            decided = np.flatnonzero(~pending & is_whole & (flows.verdicts[VerdictRow.best] != NO_CLASS))
             if len(decided):
                 # The verdict on a paused or closed flow also rests on the next place staying empty.
                 filled = flows.rows[FlowRow.data_packets]

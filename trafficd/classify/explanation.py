@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trafficd.classify.classifier import Classifier
 from trafficd.classify.codebook import Unit, measure_all
+from trafficd.classify.scoring import Scorer
+from trafficd.classify.submodel import Submodel
 from trafficd.core.jit import int64, kernel
 from trafficd.core.rows import Array, Rows
 from trafficd.core.sequences import Sequences
@@ -34,6 +35,7 @@ class PathStep(NamedTuple):
 class Explanation:
     """The prior, the length's score and the steps' scores add up to the score of `profile`."""
 
+    submodel: Submodel
     verdict: VerdictRow
     units: Rows[Unit]  # those that were read
     codes: Array  # [unit, channel]
@@ -44,18 +46,21 @@ class Explanation:
     path: list[PathStep]
 
 
-def explain(classifier: Classifier, sequence: Sequences) -> Explanation:
+def explain(scorer: Scorer, sequence: Sequences) -> Explanation:
     """The reasons for the verdict on one flow, which must have data."""
-    codebook, bank = classifier.model.codebook, classifier.model.bank
-    verdict = classifier.classify(sequence)[0]
+    submodel = scorer.submodel
+    codebook, bank = submodel.codebook, submodel.bank
+    verdict = scorer.classify(sequence)[0]
+    best = submodel.classes.index(scorer.classes[verdict.best])
     read = sequence.cut(verdict.packets_read)
     units, _ = measure_all(read, codebook.bursts, verdict.symbols_read)
     sides, codes, _ = codebook.encode(read, verdict.symbols_read)
 
     trellis, scores = Trellis.of(len(sides), len(bank.ungapped)), np.zeros(len(bank.priors))
-    profile, start = _best_alignment(bank, int(verdict.best), sides, codes, trellis, scores)
+    profile, start = _best_alignment(bank, best, sides, codes, trellis, scores)
     length_scores = bank.length_scores[len(sides)] * (not verdict.clear_lead)
     return Explanation(
+        submodel=submodel,
         verdict=verdict,
         units=units,
         codes=codes,

@@ -23,7 +23,7 @@ def example(*commands: str) -> str:
 )
 @click.version_option(package_name="trafficd", prog_name="trafficd")
 def trafficd() -> None:
-    """Name the protocol of each TCP connection from packet sizes and timing alone."""
+    """Name the protocol of each TCP and UDP flow, without reading payload."""
 
 
 @trafficd.command(
@@ -138,7 +138,7 @@ def compare(**given: Any) -> None:
     epilog=example("trafficd explain day.pcap --flow 1234567890123", "trafficd explain one.pcap --report flow.html")
 )
 @click.argument("capture", type=FILE)
-@click.option("--flow", type=int, metavar="ID", help="A flow_id from replay's records. Default: the first connection.")
+@click.option("--flow", type=int, metavar="ID", help="A flow_id from replay's records. Default: the first whole flow.")
 @options.report
 @options.config
 @options.model
@@ -153,7 +153,7 @@ def explain(**given: Any) -> None:
 @options.captures
 @options.output("the labels, as CSV")
 def label(**given: Any) -> None:
-    """Label connections with tshark's dissectors, for training."""
+    """Label flows with tshark's dissectors, for training."""
     from trafficd.cli.label import label
 
     label(**given)
@@ -166,7 +166,7 @@ def label(**given: Any) -> None:
 @options.config
 @options.scheduler
 def export(**given: Any) -> None:
-    """Write connections' sizes and gaps as a flow file.
+    """Write flows' sizes and gaps as a flow file.
 
     Without --labels, a capture's folder name is its label.
     """
@@ -255,7 +255,12 @@ def tune(**given: Any) -> None:
     "--label", required=True, metavar="NAME", shell_complete=options.complete_class, help="A class of the model."
 )
 @click.option(
-    "--flows", type=click.IntRange(1, 10**7), default=100, show_default=True, metavar="N", help="How many connections."
+    "--flows", type=click.IntRange(1, 10**7), default=100, show_default=True, metavar="N", help="How many flows."
+)
+@click.option(
+    "--transport",
+    type=click.Choice(["tcp", "udp"], case_sensitive=False),
+    help="For a class that has both. Default: TCP.",
 )
 @click.option(
     "--seed",

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from trafficd.classify.model import Model
 from trafficd.cli import terminal
@@ -14,6 +15,8 @@ from trafficd.cli.inputs import LabelledInputs
 from trafficd.cli.outputs import require_one_stdout
 from trafficd.config import Config, load_config
 from trafficd.core.display import Table, format_figure
+from trafficd.core.errors import InputError
+from trafficd.core.sequences import FlowKind
 from trafficd.core.verdicts import CONFIDENT
 from trafficd.storage.atomic import atomic_write
 from trafficd.storage.formats import FileKind
@@ -57,7 +60,8 @@ def evaluate(
 
         title = f"{inputs[0].name}, by {method}"
         with atomic_write(report) as out:
-            out.file.write(evaluation_page(title, examples.labels, answers, cautions, tables))
+            together = evaluation.is_scored_together(examples)
+            out.file.write(evaluation_page(title, examples.labels[together], answers.take(together), cautions, tables))
     if as_json:
         print(json.dumps(scores, indent=2))
     else:
@@ -80,16 +84,22 @@ def _cross_validate(inputs: LabelledInputs, settings: Config, folds: int) -> tup
 def _apply_model(inputs: LabelledInputs, settings: Config) -> tuple[Examples, Answers, list[str]]:
     """The examples, the answers, and what the user has been warned of."""
     model = Model.load(settings.model)
-    examples, foreign = evaluation.in_terms_of(model, inputs.read_usable(settings.flows, model.packet_cap))
-    cautions = []
+    examples, cautions = inputs.read_usable(settings.flows, model.packet_cap), []
+    is_known = np.isin(examples.kinds, [kind for kind in FlowKind if model.classes_on(kind.proto)])
+    if not is_known.any():
+        raise InputError(settings.model, "the model has learnt no flows of this transport")
+    if not is_known.all():
+        cautions.append(f"left out, since the model has not learnt their transport: {(~is_known).sum():,} flows")
+    examples, foreign = evaluation.in_terms_of(model, examples.take(is_known))
     if foreign:
         cautions.append(f"not classes of this model, so scored as `other`: {', '.join(foreign)}")
-        log.warning("%s", cautions[0])
+    for caution in cautions:
+        log.warning("%s", caution)
     return examples, evaluation.answer(model, examples, settings), cautions
 
 
-def _tables(scores: dict[str, Any]) -> tuple[Table, Table, Table]:
-    """Of the classes, the confusions and the totals."""
+def _tables(scores: dict[str, Any]) -> tuple[Table, Table, Table, Table]:
+    """Of the classes, the confusions, the totals and, if there are several, the kinds of flow."""
     columns = ("precision", "recall", "f1", "group_recall")
     classes = [
         (name, its["flows"], its["groups"], *(format_figure(its[key]) for key in columns))
@@ -104,10 +114,15 @@ def _tables(scores: dict[str, Any]) -> tuple[Table, Table, Table]:
         "Rejection of `other`, by group": "rejection",
         f"Right among labels with confidence {CONFIDENT} or more": "confident_precision",
     }
+    kinds = [
+        (kind, its["flows"], *(format_figure(its[key]) for key in ("accuracy", "macro_recall", "rejection")))
+        for kind, its in scores["kinds"].items()
+    ]
     return (
         Table("Class|>Flows|>Groups|>Precision|>Recall|>F1|>Recall by group", classes),
         Table("Confused|With|>Flows", confusions),
         Table(
             f"Over {scores['flows']:,} flows|>", [(name, format_figure(scores[key])) for name, key in totals.items()]
         ),
+        Table("Kind|>Flows|>Accuracy|>Macro recall|>Rejection", kinds if len(kinds) > 1 else []),
     )

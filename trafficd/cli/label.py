@@ -30,4 +30,4 @@ def label(captures: Sequence[Path], output: Path) -> None:
             pass
     with terminal.progress("Dissecting", len(files)) as advance:
         labels = tshark.write_labels(output, files, advance)
-    log.info("%s: %d connections: %s", output, len(labels), format_counts(Counter(labels)) or "none recognised")
+    log.info("%s: %d flows: %s", output, len(labels), format_counts(Counter(labels)) or "none recognised")

@@ -121,7 +121,7 @@ def _with_report(
     from trafficd.output.report.capture import capture_page  # here, since matplotlib is slow to import
     from trafficd.output.report.digest import Digest
 
-    digest = Digest(setup.model.classes, setup.config.flows.timeouts.active)
+    digest = Digest(setup.ports, setup.config.flows.timeouts.active)
     pipeline, batches = engine.start_replay(files, setup, outputs, reader)
     for flows in batches:
         digest.add(flows)

@@ -17,7 +17,12 @@ def print_summary(totals: Totals, alerts: FirstAlerts, stderr: bool) -> None:
         console.print(terminal.renderable(traffic), "", sep="\n")
     packets, flows = stats["decoder"]["pkts"], stats["flow"]["total"]
     console.print(f"{packets:,} packets read, {ours['in_flows']:,} of them in {flows:,} flows.")
-    for title, counts in (("Skipped packets", ours["skipped"]), ("Unknown flows", ours["unknown"])):
+    unlabelled = {reason: count for reason, count in ours["unknown"].items() if reason != "no-data"}
+    for title, counts in (
+        ("Skipped packets", ours["skipped"]),
+        ("Flows named by", ours["bases"]),
+        ("No label from shape alone", unlabelled),
+    ):
         if any(counts.values()):
             console.print(f"{title}: {format_counts(counts)}.")
     for remark in remarks(stats):

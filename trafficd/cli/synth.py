@@ -9,7 +9,7 @@ import numpy as np
 from trafficd.classify.model import Model
 from trafficd.cli import terminal
 from trafficd.core.errors import InputError
-from trafficd.core.sequences import Sequences
+from trafficd.core.sequences import FlowKind, Sequences
 from trafficd.storage.atomic import atomic_write
 from trafficd.storage.formats import FileKind
 from trafficd.storage.guard import Destination, check_outputs
@@ -18,16 +18,20 @@ from trafficd.tools.synthesis.packets import is_synthetic, write_pcap
 
 log = logging.getLogger(__name__)
 
-ATYPICAL_SHARE = 0.2  # of draws that were kept; the shipped model keeps over three times as many of every class
+ATYPICAL_SHARE = 0.2  # of draws that were kept
 
 
-def synth(label: str, flows: int, seed: int, port: int, output: Path, model: Path | None) -> None:
+def synth(
+    label: str, transport: str | None, flows: int, seed: int, port: int, output: Path, model: Path | None
+) -> None:
     """Write a capture of flows drawn from one class."""
     check_outputs([Destination(output, FileKind.CAPTURE, is_synthetic)], [model])
     if output.suffix.lower() in (".gz", ".pcapng"):
         raise InputError(output, "synth writes plain pcap; name the file .pcap")
-    synthesizer = Synthesizer(Model.load(model), label)
-    rng = np.random.default_rng([seed, *label.casefold().encode(errors="replace")])  # so classes get other clients
+    loaded = Model.load(model)
+    synthesizer = Synthesizer(loaded, label, FlowKind[transport.upper()] if transport else None)
+    name = synthesizer.label.casefold().encode(errors="replace")
+    rng = np.random.default_rng([seed, *name])  # so that classes get other clients
     with terminal.progress("Sampling", flows) as advance, atomic_write(output) as out:
 
         def batches() -> Iterator[Sequences]:
@@ -35,7 +39,7 @@ def synth(label: str, flows: int, seed: int, port: int, output: Path, model: Pat
                 yield batch
                 advance(len(batch.lengths))
 
-        write_pcap(out.file, batches(), synthesizer.class_number, port, rng)
+        write_pcap(out.file, batches(), loaded.classes.index(synthesizer.label), port, rng)
 
     share = synthesizer.kept / synthesizer.drawn
     what = f"{flows} {synthesizer.label} flows"

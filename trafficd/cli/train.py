@@ -24,5 +24,5 @@ def train(inputs: Sequence[Path], labels: Path | None, output: Path, config: Pat
     with terminal.progress("Training", 1) as advance:
         model = trainer.train(examples, settings.training, advance)
     model.save(output)
-    counts = len(model.classes), len(model.bank.priors), len(examples)
+    counts = len(model.classes), model.profiles, len(examples)
     log.info("%s: %d classes in %d profiles, from %d flows", output, *counts)

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trafficd.core.endpoints import CLIENT, SERVER, Endpoints
+from trafficd.core.endpoints import Endpoints
 from trafficd.core.events import Event
-from trafficd.core.packets import SYN
 from trafficd.core.rows import Array, Bool, Int16, Int64, Pair, Rows, UInt8, UInt16, concatenate, take
 from trafficd.core.sequences import Sequences
-from trafficd.core.verdicts import UnknownReason, VerdictRow, has_verdict
+from trafficd.core.verdicts import VerdictRow
 
 BATCH_SIZE = 1 << 13  # the most flows in a batch: Python's share of the time is then small, and it fits in cache
 
@@ -92,20 +91,6 @@ class WorkerOutput(NamedTuple):
     finished: FlowBatch | None = None  # flows whose records are due
     events: Rows[Event] | None = None
     decided: FlowBatch | None = None  # flows that are still open, but have just got their verdict
-
-
-def what_was_missed(rows: Rows[FlowRow]) -> Array:
-    """For each connection, what the sensor missed of it, as an `UnknownReason`: `MID_STREAM`, `ONE_WAY` or `NONE`."""
-    flags, seen = rows[FlowRow.tcp_flags], rows[FlowRow.seen]
-    has_handshake = (flags[:, CLIENT] | flags[:, SERVER]) & SYN
-    given_handshake = np.where(seen[:, CLIENT] & seen[:, SERVER], UnknownReason.NONE, UnknownReason.ONE_WAY)
-    return np.where(has_handshake, given_handshake, UnknownReason.MID_STREAM)
-
-
-def can_be_labelled(rows: Rows[FlowRow]) -> Array:
-    """For each flow, whether it has a verdict and a sequence, and the sensor missed nothing that matters."""
-    has_sequence = has_verdict(rows[FlowRow.proto]) & (rows[FlowRow.data_packets] > 0)
-    return np.asarray(has_sequence & (what_was_missed(rows) == UnknownReason.NONE))
 
 
 def is_final(rows: Rows[FlowRow]) -> Array:

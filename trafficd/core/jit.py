@@ -7,6 +7,7 @@ Compiled code never allocates. It works in arrays that Python hands it, so it ne
 | `kernel` | Python. It releases the GIL, and its machine code is cached. | no |
 | `inline` | compiled code, into which it is copied | no |
 | `routine` | compiled code, as a real call: for what is large or rare | no |
+| `vector_routine` | as a `routine`, but it may reorder sums of floats, so that they vectorise | no |
 | `parser_kernel`, `parser` | as `kernel` and `inline`, for what reads untrusted bytes | yes |
 
 Bounds checks are not inherited, so each function that needs them asks for them. Called from Python, an `inline`,
@@ -122,7 +123,7 @@ def _compile_for_python(function: F, check_bounds: bool) -> F:
     return cast(F, compiled)
 
 
-def _compile_for_kernels(function: F, **options: bool) -> F:
+def _compile_for_kernels(function: F, **options: object) -> F:
     return cast(F, register_jitable(no_cfunc_wrapper=True, **_OPTIONS, **options)(function))
 
 
@@ -139,6 +140,11 @@ def parser_kernel(function: F) -> F:
 def routine(function: F) -> F:
     """Compiled, for kernels to call."""
     return _compile_for_kernels(function)
+
+
+def vector_routine(function: F) -> F:
+    """A `routine` whose sums may differ in their last bits from one kind of CPU to another."""
+    return _compile_for_kernels(function, fastmath={"reassoc", "contract", "nsz"})
 
 
 def inline(function: F) -> F:

@@ -1,13 +1,15 @@
-"""A flow's *sequence*: the sizes and gaps of its first data packets. It is all that the classifier sees."""
+"""A flow's *sequence*: the sizes and gaps of its first data packets. Only that and its *traits* are classified."""
 
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from trafficd.core import ragged
-from trafficd.core.rows import Array, Float32, Int32, Row, Rows, concatenate, take
-from trafficd.protocols import TCP
+from trafficd.core.rows import Array, Bool, Float32, Int32, Row, Rows, UInt8, concatenate, take
+from trafficd.core.verdicts import UnknownReason
+from trafficd.protocols import TCP, UDP
 
 MAX_TOTAL_GAP = 1e12  # seconds; only there to refuse infinity and NaN
 
@@ -17,6 +19,55 @@ class DataPacket(Row):
 
     size: Int32  # payload bytes: positive from the client, negative from the server, never 0
     gap: Float32  # seconds since the data packet before; 0 for the first
+
+
+class Ending(IntEnum):
+    """Which side first closed a TCP connection, and how. Flow files use these names."""
+
+    UNKNOWN = 0  # as for UDP, or in a flow file that does not say
+    OPEN = 1
+    CLIENT_FIN = 2
+    SERVER_FIN = 3
+    CLIENT_RESET = 4
+    SERVER_RESET = 5
+
+
+class TraitRow(Row):
+    """What a flow's headers say beside its sizes and gaps. None of it comes from a port."""
+
+    proto: UInt8
+    missed: UInt8  # by the sensor, as an `UnknownReason`: `MID_STREAM`, `ONE_WAY` or `NONE`
+    ending: UInt8  # an `Ending`
+    multicast: Bool  # it is UDP to a multicast or broadcast address
+    untimed: Bool  # its gaps were not given, and stand at 0
+
+
+class Traits(NamedTuple):
+    """A `TraitRow` in Python's values."""
+
+    proto: int = TCP
+    missed: int = UnknownReason.NONE
+    ending: int = Ending.UNKNOWN
+    multicast: bool = False
+    untimed: bool = False
+
+
+class FlowKind(IntEnum):
+    """Flows that differ so much that a model has separate profiles for them. Stored models use these names."""
+
+    TCP = 0  # seen from the handshake on, in both directions
+    UDP = 1
+    PARTIAL_TCP = 2  # mid-stream or one-way
+
+    @property
+    def proto(self) -> int:
+        return UDP if self == FlowKind.UDP else TCP
+
+
+def kinds_of(traits: Rows[TraitRow]) -> Array:
+    """The `FlowKind` of each flow."""
+    if_tcp = np.where(traits[TraitRow.missed], FlowKind.PARTIAL_TCP.value, FlowKind.TCP.value)
+    return np.where(traits[TraitRow.proto] == UDP, FlowKind.UDP.value, if_tcp)
 
 
 def make_sequence(sizes: Sequence[int], gaps: Sequence[float] | None = None) -> Rows[DataPacket]:
@@ -45,15 +96,17 @@ class Sequences(NamedTuple):
 
     packets: Rows[DataPacket]
     bounds: Array
-    transports: Array  # the proto of each flow, as uint8
+    traits: Rows[TraitRow]  # by flow
 
     @staticmethod
-    def of(sequences: Sequence[Rows[DataPacket]], transports: int | Sequence[int] = TCP) -> "Sequences":
-        """From an array for each flow, and one transport for all or one for each."""
+    def of(sequences: Sequence[Rows[DataPacket]], traits: Traits | list[Traits] = Traits()) -> "Sequences":  # noqa: B008
+        """From an array for each flow, and the traits of all or of each."""
         data = bytearray().join([sequence.tobytes() for sequence in sequences])  # the fastest way for tiny arrays
         packets = cast(Rows[DataPacket], np.frombuffer(data, DataPacket.DTYPE))
         bounds = ragged.bounds_of([len(sequence) for sequence in sequences])
-        return Sequences(packets, bounds, np.full(len(sequences), transports, np.uint8))
+        rows = TraitRow.zeros(len(sequences))
+        rows[:] = traits
+        return Sequences(packets, bounds, rows)
 
     @staticmethod
     def join(parts: Sequence["Sequences"]) -> "Sequences":
@@ -61,13 +114,19 @@ class Sequences(NamedTuple):
         return Sequences(
             concatenate([part.packets for part in parts]),
             ragged.bounds_of(np.concatenate([part.lengths for part in parts])),
-            np.concatenate([part.transports for part in parts]),
+            concatenate([part.traits for part in parts]),
         )
 
     @property
     def lengths(self) -> Array:
         """How many data packets each flow has."""
         return np.diff(self.bounds)
+
+    @property
+    def are_two_sided(self) -> Array:
+        """For each flow, whether it has data from both sides."""
+        from_client = np.bincount(ragged.owners(self.bounds), self.packets[DataPacket.size] > 0, len(self.traits))
+        return np.asarray((from_client > 0) & (from_client < self.lengths))
 
     def at(self, i: int) -> Rows[DataPacket]:
         """The sequence of flow i."""
@@ -76,10 +135,15 @@ class Sequences(NamedTuple):
     def take(self, chosen: Array) -> "Sequences":
         """The flows that these indices or this mask choose."""
         indices, bounds = ragged.select(self.bounds, chosen)
-        return Sequences(take(self.packets, indices), bounds, self.transports[chosen])
+        return Sequences(take(self.packets, indices), bounds, self.traits[chosen])
+
+    def make_first_senders_clients(self) -> None:
+        """Turn round, in place, the flows that begin with a server's packet. Without a handshake, none does."""
+        sizes = self.packets[DataPacket.size]
+        sizes *= np.repeat(np.sign(sizes[self.bounds[:-1]]), self.lengths)
 
     def cut(self, most: int | Array) -> "Sequences":
         """Each flow with at most so many packets: one number for all, or one for each."""
         lengths = np.minimum(self.lengths, most)
         kept = ragged.positions(self.bounds) < np.repeat(lengths, self.lengths)
-        return Sequences(take(self.packets, np.flatnonzero(kept)), ragged.bounds_of(lengths), self.transports)
+        return Sequences(take(self.packets, np.flatnonzero(kept)), ragged.bounds_of(lengths), self.traits)

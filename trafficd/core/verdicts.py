@@ -1,15 +1,15 @@
 """What the classifier says of a flow, and of which flows it says anything."""
 
 from enum import IntEnum
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import numpy as np
 
 from trafficd.core.jit import inline
-from trafficd.core.rows import Array, Bool, Float32, Int16, Row, Rows, UInt8
-from trafficd.protocols import FAMILIES, FAMILY_OF, TCP, TRANSPORT_NAMES
+from trafficd.core.rows import Array, Bool, Float32, Int16, Row, Rows, UInt8, Vector
+from trafficd.protocols import FAMILIES, FAMILY_OF, TCP, TRANSPORT_NAMES, UDP
 
-CLASSIFIED_TRANSPORTS = (TCP,)
+CLASSIFIED_TRANSPORTS = (TCP, UDP)
 CLASSIFIED_NAMES = " or ".join(TRANSPORT_NAMES[proto] for proto in CLASSIFIED_TRANSPORTS)  # for messages
 _IS_CLASSIFIED = np.isin(np.arange(256), CLASSIFIED_TRANSPORTS)
 
@@ -21,7 +21,8 @@ UNCLASSIFIED_NAMES = {
 }
 
 NO_CLASS = -1
-CONFIDENT = 0.9  # from here a label may raise a notice. `evaluate` reports how often such labels are right
+CONFIDENT = 0.9  # from here a label is sure enough to act on. `evaluate` reports how often such labels are right
+RIVALS = 3  # classes after the best whose probabilities a verdict keeps; further ones are seldom over 1%
 
 Protos = TypeVar("Protos", int, Array)
 
@@ -45,23 +46,41 @@ class UnknownReason(IntEnum):
     ONE_WAY = 4
     POOR_FIT = 5
     AMBIGUOUS = 6
+    NO_MODEL = 7
+
+
+class Basis(IntEnum):
+    """What a flow's answer, `app_proto`, rests on. Users see these names."""
+
+    NONE = 0  # there is no answer
+    SHAPE = 1
+    SERVICE = 2
+    PORT = 3
 
 
 class VerdictRow(Row):
-    """A flow's label is `best` if `reason` is `NONE`, and otherwise `unknown`. Classes are numbered by the model."""
+    """A flow's label is `best` if `reason` is `NONE`, and otherwise `unknown`."""
 
+    # From the classifier, which sees no port. Classes are numbered by the model, and the probabilities sum to one.
     confidence: Float32  # the probability that `best` is right
-    best: Int16  # the top class, or `NO_CLASS` if there was no data
-    rival: Int16  # the runner-up; one past the last class means "none of them"
-    service: Int16  # the consensus of the flow's service, numbered by the inventory
+    of_rivals: Annotated[Vector[Float32], RIVALS]
+    of_each_other: Float32  # of any one class that is neither `best` nor a rival
+    of_none: Float32  # that it is none of the classes
+    best: Int16  # the top class, or `NO_CLASS` if nothing was scored
+    rivals: Annotated[Vector[Int16], RIVALS]  # the next best, and `NO_CLASS` once they run out
     packets_read: Int16  # data packets that the verdict rests on
     symbols_read: Int16  # the symbols that those made
     reason: UInt8  # an `UnknownReason`
     clear_lead: Bool  # reading stopped because one class was clearly ahead
     pending: Bool  # there is no verdict yet, and the other fields mean nothing
+    # From the inventory:
+    basis: UInt8  # a `Basis`
+    answer: Int16  # `app_proto`: the best class by shape, service and port together. It counts only with a basis
+    service: Int16  # the consensus of the flow's service, numbered by the inventory
+    port_lies: Float32  # the probability that the service is not what its port stands for; 0 if that is not known
 
 
-def pending_verdicts(count: int) -> Rows[VerdictRow]:
+def pending_verdicts(count: int | tuple[int, ...]) -> Rows[VerdictRow]:
     """Verdicts for the classifier to fill in."""
     verdicts = VerdictRow.zeros(count)
     verdicts[VerdictRow.pending] = True

@@ -115,12 +115,16 @@ class Metrics:
         yield _gauge("flow_table_flows", "Open flows.", stats["flow"]["active"])
         yield _gauge("flow_table_capacity", "The most open flows.", pipeline.capacity)
         yield _counter("flow_table_evictions", "Flows ended early because the table was full.", ours["evicted"])
-        yield _counter("flows", f"Finished {CLASSIFIED_NAMES} flows.", ours["labels"], "label")
-        yield _counter("flow_bytes", f"Bytes of reported {CLASSIFIED_NAMES} flows.", sizes, "label")
+        answer_sizes = {name: traffic.bytes for name, traffic in pipeline.counters.by_answer.items()}
+        yield _counter("app_flows", "Finished flows with data, by their answer.", ours["app_protos"], "app_proto")
+        yield _counter("app_bytes", "Bytes of reported flows with data, by their answer.", answer_sizes, "app_proto")
+        yield _counter("named_flows", "Finished flows with an answer, by what it rests on.", ours["bases"], "basis")
+        yield _counter("flows", f"Finished {CLASSIFIED_NAMES} flows, by their label.", ours["labels"], "label")
+        yield _counter("flow_bytes", f"Bytes of reported {CLASSIFIED_NAMES} flows, by their label.", sizes, "label")
         yield _counter("unknown_flows", f"Finished {CLASSIFIED_NAMES} flows with no label.", ours["unknown"], "reason")
         yield _gauge("services", "Services in the inventory.", len(pipeline.inventory))
-        yield self._confidence.as_metric("confidence", "Confidence in the best class of each decided connection.")
-        yield self._delay.as_metric("decision_seconds", "Time from a connection's first packet to its decision.")
+        yield self._confidence.as_metric("confidence", "Confidence in the best class of each decided flow.")
+        yield self._delay.as_metric("decision_seconds", "Time from a flow's first packet to its decision.")
 
     def _of_alerts(self) -> Iterator[Metric]:
         engine = self._pipeline.alert_engine
@@ -137,7 +141,7 @@ class Metrics:
         dropped = {name: log.dropped for name, log in self._logs.items()}
         facts = {
             "classes": str(len(setup.model.classes)),
-            "profiles": str(len(setup.model.bank.priors)),
+            "profiles": str(setup.model.profiles),
             "trained": str(setup.model.training.get("date")),
             "baseline_trained": str(setup.baseline.training.get("date")),
         }

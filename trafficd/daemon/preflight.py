@@ -66,5 +66,5 @@ def compile_all(setup: Setup) -> None:
     frames[Frame.link] = LinkType.RAW
     anomaly = msgspec.structs.replace(setup.config.anomaly, enabled=True)
     small = msgspec.structs.replace(setup.config, flows=FlowSettings(capacity=16), anomaly=anomaly)
-    pipeline = Pipeline(Setup(small, setup.model, setup.baseline), Interfaces(), Outputs(ignore), live=True)
+    pipeline = Pipeline(Setup.of(small, setup.model, setup.baseline), Interfaces(), Outputs(ignore), live=True)
     pipeline.run([FrameBatch(data, frames), Watermark(3 * SECOND, is_now=True)])

@@ -49,11 +49,11 @@ class Pipeline:
         live: bool = False,
         inventory: Inventory | None = None,
     ) -> None:
-        config, classes = setup.config, setup.model.classes
+        config = setup.config
         self.setup = setup  # may be replaced at any time; open flows and all counts stay
         self.packet_cap = setup.model.packet_cap  # that the tables have room for
         self.inventory = Inventory() if inventory is None else inventory
-        self.alert_engine = AlertEngine(config.anomaly, setup.baseline, classes)
+        self.alert_engine = AlertEngine(config.anomaly, setup.baseline)
         self.counters = TrafficCounters()
         self._interfaces = interfaces
         self._outputs = outputs
@@ -67,7 +67,7 @@ class Pipeline:
         for tasks, outputs in in_parallel([worker.work for worker in self._workers], rounds):
             setup = tasks[0].setup
             if setup is not self._in_use:
-                self.alert_engine.reconfigure(setup.config.anomaly, setup.baseline, setup.model.classes)
+                self.alert_engine.reconfigure(setup.config.anomaly, setup.baseline)
                 self._use(setup)
             for output in merge(outputs):
                 if output.events is not None:
@@ -89,14 +89,14 @@ class Pipeline:
 
     def _on_finished(self, flows: FlowBatch) -> None:
         changes = self.inventory.learn(flows)
-        self._write_alerts(self.alert_engine.on_flows(flows, changes))
+        self._write_alerts(self.alert_engine.on_flows(flows, self.inventory, changes))
         self.counters.add(flows)
         if self._outputs.eve:
             self._outputs.eve(self._writer.flow_records(flows))
 
     def _on_decided(self, flows: FlowBatch) -> None:
         self.inventory.consult(flows)
-        self._write_alerts(self.alert_engine.on_flows(flows))
+        self._write_alerts(self.alert_engine.on_flows(flows, self.inventory))
         if self._outputs.eve and self._in_use.config.label_records is not False:
             self._outputs.eve(self._writer.label_records(flows))
         self._outputs.on_decided(flows)
@@ -111,7 +111,7 @@ class Pipeline:
         """From here on, verdicts are numbered by this setup's model."""
         self._in_use = setup
         self._host = setup.config.hostname
-        self.inventory.set_classes(setup.model.classes)
+        self.inventory.set_ports(setup.ports)
         self.counters.set_classes(setup.model.classes)
         self._writer = FlowWriter(setup.model.classes, self.inventory.names, self._host, self._interfaces)
 
@@ -139,6 +139,8 @@ class Pipeline:
                 "in_flows": sum(int(table.packets) for table in tables),
                 "skipped": {display_name(reason): int(decoder.skipped[reason]) for reason in SkipReason if reason},
                 "evicted": sum(int(table.evicted) for table in tables),
+                "app_protos": {name: traffic.flows for name, traffic in self.counters.by_answer.items()},
+                "bases": self.counters.flows_by_basis,
                 "labels": {label: traffic.flows for label, traffic in self.counters.by_label.items()},
                 "unknown": self.counters.unknown_flows,
             },

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from trafficd.anomaly.baseline import Baseline
 from trafficd.classify.model import Model
 from trafficd.config import Config
+from trafficd.core.ports import PortMap
+from trafficd.protocols import WITH_PORTS
 
 
 @dataclass(frozen=True)
@@ -14,8 +16,14 @@ class Setup:
     config: Config
     model: Model
     baseline: Baseline
+    ports: PortMap  # of the settings and the model together
+
+    @staticmethod
+    def of(config: Config, model: Model, baseline: Baseline) -> "Setup":
+        classes_on = {proto: model.classes_on(proto) for proto in WITH_PORTS}
+        return Setup(config, model, baseline, PortMap(model.classes, classes_on, config.site_ports()))
 
     @staticmethod
     def load(config: Config, model: Model | None = None) -> "Setup":
         """With the files that the settings name, unless a model is given."""
-        return Setup(config, model or Model.load(config.model), Baseline.load(config.baseline))
+        return Setup.of(config, model or Model.load(config.model), Baseline.load(config.baseline))

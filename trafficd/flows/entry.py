@@ -16,6 +16,8 @@ class TcpState(Row):
 
     synced: Pair[UInt8]  # 0 or 1: whether the side's origin is known
     plain_ack: Bool  # either side has sent an ACK without SYN or RST
+    closer: UInt8  # the side that sent the first FIN or RST
+    closing_flags: UInt8  # which of the two that was; 0 while there has been none
 
 
 class Segment(Row):
@@ -40,6 +42,7 @@ class EventState(Row):
     opener: UInt8  # the side that sent the first packet
     opening_flags: UInt8  # that packet's TCP flags
     broadcast: Bool  # that packet was one, at the link layer
+    multicast: Bool  # its destination looked like a multicast or broadcast address
     unassessed: Bool  # its opening has yet to become an event
 
 

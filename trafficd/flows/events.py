@@ -190,7 +190,7 @@ def _udp_outcome(entry: FlowEntry, side: int) -> EventType:
     flow = entry.flow
     if flow.seen[1 - side]:
         return EventType.ANSWERED
-    if _is_group_address(entry, 1 - side):
+    if is_group_address(entry, 1 - side):
         return EventType.BROADCAST
     if flow.packets[side] >= MIN_CONTINUOUS:
         return EventType.CONTINUOUS
@@ -202,7 +202,7 @@ def _udp_outcome(entry: FlowEntry, side: int) -> EventType:
 def _icmp_outcome(entry: FlowEntry, side: int) -> EventType:
     flow = entry.flow
     if _sends_echo_requests(flow, side):
-        if _is_group_address(entry, 1 - side):
+        if is_group_address(entry, 1 - side):
             return EventType.BROADCAST
         return EventType.ECHO if flow.seen[1 - side] else EventType.UNANSWERED
     return EventType.UNASKED if _sends_echo_requests(flow, 1 - side) else EventType.ERROR
@@ -219,7 +219,7 @@ def _sends_echo_requests(flow: FlowRow, side: int) -> bool:
 
 
 @inline
-def _is_group_address(entry: FlowEntry, side: int) -> bool:
+def is_group_address(entry: FlowEntry, side: int) -> bool:
     """Broadcast or multicast. Without the netmask, an IPv4 address that ends in 255 and never answers counts."""
     flow = entry.flow
     if flow.version == 6:

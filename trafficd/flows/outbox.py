@@ -4,15 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trafficd.core.endpoints import CLIENT
+from trafficd.core.endpoints import CLIENT, SERVER
 from trafficd.core.events import Event
 from trafficd.core.flows import BATCH_SIZE, FlowBatch, FlowRow, WorkerOutput
 from trafficd.core.jit import inline
+from trafficd.core.packets import RST
 from trafficd.core.rows import Array, Int64, Row, Rows, copy
-from trafficd.core.sequences import DataPacket, Sequences
-from trafficd.core.verdicts import VerdictRow
+from trafficd.core.sequences import DataPacket, Ending, Sequences, TraitRow
+from trafficd.core.verdicts import UnknownReason, VerdictRow
 from trafficd.flows.entry import FlowEntry, Segment
 from trafficd.flows.tcp import has_handshake
+from trafficd.protocols import TCP
 
 MAX_PER_PACKET = 6  # more flows or events than one packet can cause
 
@@ -31,6 +33,7 @@ class Outbox(NamedTuple):
     rows: Rows[FlowRow]
     packets: Rows[DataPacket]
     bounds: Array
+    traits: Rows[TraitRow]
     verdicts: Rows[VerdictRow]
     events: Rows[Event]
 
@@ -41,6 +44,7 @@ class Outbox(NamedTuple):
             FlowRow.zeros(BATCH_SIZE),
             DataPacket.zeros(BATCH_SIZE * packet_cap),
             np.zeros(BATCH_SIZE + 1, np.int64),
+            TraitRow.zeros(BATCH_SIZE),
             VerdictRow.zeros(BATCH_SIZE),
             Event.zeros(BATCH_SIZE),
         )
@@ -50,7 +54,7 @@ class Outbox(NamedTuple):
         flows = events = None
         if count := self.counts.flows:
             rows, bounds = copy(self.rows[:count]), self.bounds[: count + 1].copy()
-            sequences = Sequences(copy(self.packets[: bounds[-1]]), bounds, rows[FlowRow.proto].copy())
+            sequences = Sequences(copy(self.packets[: bounds[-1]]), bounds, copy(self.traits[:count]))
             flows = FlowBatch(rows, sequences, copy(self.verdicts[:count]))
         if self.counts.events:
             events = copy(self.events[: self.counts.events])
@@ -94,4 +98,29 @@ def add_flow(outbox: Outbox, entry: FlowEntry, segments: Rows[Segment], verdict:
         outbox.packets[at].gap = segment.gap
         at += 1
     outbox.bounds[place + 1] = at
+    _fill_traits(outbox.traits[place], entry, client)
     outbox.counts.flows += 1
+
+
+@inline
+def _fill_traits(traits: TraitRow, entry: FlowEntry, client: int) -> None:
+    """`client` is the side whose sizes are positive in the sequence."""
+    flow, tcp = entry.flow, entry.tcp
+    traits.proto = flow.proto
+    traits.multicast = entry.events.multicast
+    traits.missed = UnknownReason.NONE
+    traits.ending = Ending.UNKNOWN
+    if flow.proto != TCP:
+        return
+
+    if not has_handshake(flow):
+        traits.missed = UnknownReason.MID_STREAM
+    elif not (flow.seen[CLIENT] and flow.seen[SERVER]):
+        traits.missed = UnknownReason.ONE_WAY
+
+    if not tcp.closing_flags:
+        traits.ending = Ending.OPEN
+    elif tcp.closing_flags & RST:
+        traits.ending = Ending.CLIENT_RESET if tcp.closer == client else Ending.SERVER_RESET
+    else:
+        traits.ending = Ending.CLIENT_FIN if tcp.closer == client else Ending.SERVER_FIN

@@ -54,6 +54,9 @@ def follow(entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segment])
         tcp.synced[side] = True
     flow.tcp_flags[side] |= flags
     tcp.plain_ack |= (flags & (SYN | RST | ACK)) == ACK
+    if flags & (FIN | RST) and not tcp.closing_flags:
+        tcp.closer = side
+        tcp.closing_flags = flags & (FIN | RST)
     if packet.size > 0 and not flags & RST:
         add_segment(entry, side, packet, segments)
 
@@ -112,6 +115,7 @@ def _swap_sides(entry: FlowEntry, segments: Rows[Segment]) -> None:
     _swap(tcp.reach)
     _swap(tcp.acked)
     _swap(tcp.synced)
+    tcp.closer = 1 - tcp.closer
     entry.events.opener = 1 - entry.events.opener
     for segment in segments[: flow.data_packets]:
         segment.side = 1 - segment.side

@@ -6,12 +6,13 @@ from trafficd.core.flows import EndReason, FlowRow, FlowState
 from trafficd.core.jit import inline, int64, kernel
 from trafficd.core.packets import SYN, Packet
 from trafficd.core.rows import Rows
-from trafficd.flows import events, index, outbox, queues, tcp, timers
+from trafficd.flows import events, index, outbox, queues, sequence, tcp, timers
 from trafficd.flows.entry import NO_SLOT
 from trafficd.flows.memory import MAX_OPENINGS, PREFETCH_AHEAD, TableMemory, prefetch_entry, prefetch_segments
-from trafficd.protocols import TCP
+from trafficd.protocols import TCP, UDP
 
 FLOW_ID_MASK = (1 << 51) - 1  # as in Suricata, so that readers of JSON that use doubles lose no digit
+MIN_EARLY_DATAGRAMS = 3  # so that queries, their answers and floods cost the early classifier nothing
 
 
 @kernel
@@ -68,10 +69,13 @@ def _update(table: TableMemory, slot: int, side: int, packet: Packet) -> None:
     flow_state = FlowState.DATAGRAM
     if packet.proto == TCP:
         flow_state = tcp.follow(entry, side, packet, table.segments[slot, :])
+    elif packet.proto == UDP and packet.size > 0:
+        sequence.insert(entry, table.segments[slot, :], flow.data_packets, side, packet.size)
 
     if state.wants_events and events.from_later_packet(entry, side, packet, outbox.next_event(table.outbox)):
         outbox.keep_event(table.outbox, state.clock, state.serial)
-    if state.wants_dirty and flow.data_packets and (packet.size or flow_state == FlowState.CLOSED):
+    enough_data = MIN_EARLY_DATAGRAMS if packet.proto == UDP else 1
+    if state.wants_dirty and flow.data_packets >= enough_data and (packet.size or flow_state == FlowState.CLOSED):
         _mark_dirty(table, slot)
     if flow_state != flow.state or entry.touched != state.second:  # so a busy flow moves only once a second
         queues.unlink(table.queues[flow.state], table.entries, slot)
@@ -123,6 +127,7 @@ def _open(table: TableMemory, side: int, packet: Packet) -> int:
     entry.events.opening_flags = packet.tcp_flags
     entry.events.opening_size = packet.size
     entry.events.broadcast = packet.broadcast
+    entry.events.multicast = packet.proto == UDP and events.is_group_address(entry, SERVER)
     entry.events.unassessed = state.wants_events
     opening = table.openings[counters.opened % MAX_OPENINGS]
     opening.due = packet.clock + events.OPENING_DELAY

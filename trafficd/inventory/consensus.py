@@ -2,37 +2,56 @@
 
 A service's flows are neighbours in a hidden Markov random field with a Potts prior: each has the service's protocol,
 except that a share e of them has any of the K. Summing a flow's own protocol out leaves log(1 + q(c) K (1 - e) / e) as
-its evidence for protocol c, where q is what its HMM scores say. So with each flow,
+its evidence for protocol c, where q is its verdict's probability. So with each flow,
 
     evidence[c] = FADING * evidence[c] + log(1 + COUPLING * q(c))
 
-Only the strongest few protocols are kept.
+Only differences matter, so the evidence of the classes that a verdict does not list is taken as 0. Only the strongest
+few protocols are kept.
 """
 
 import math
 
 from trafficd.core.jit import inline, int64
+from trafficd.core.rows import Array
+from trafficd.core.verdicts import NO_CLASS, RIVALS, VerdictRow
 from trafficd.inventory.service import CANDIDATES, NO_PROTOCOL, ServiceRow
 
-COUPLING = 250.0  # K (1 - e) / e, for some 27 protocols and an e of a tenth
+COUPLING = 25_000.0  # K (1 - e) / e, for some 25 protocols and an e of a thousandth
 FADING = 0.95  # about the last twenty flows count: enough to outvote mistakes, and few enough to follow a change
 
 
 @inline
-def vote(service: ServiceRow, best: int, rival: int, confidence: float) -> None:
-    """Add one flow. What is not its best class's goes to the rival, up to as much again, and the rest to none."""
+def vote(service: ServiceRow, verdict: VerdictRow, numbers: Array) -> None:
+    """Add one flow. `numbers` has the inventory's number for each of the model's classes."""
+    service.flows += 1
     for i in range(CANDIDATES):
         service.evidence[i] *= FADING
-    for_rival = 0.0 if rival == NO_PROTOCOL else min(confidence, 1 - confidence)
-    _support(service, NO_PROTOCOL, 1 - confidence - for_rival)
-    _support(service, rival, for_rival)
-    _support(service, best, confidence)
+    _support(service, numbers[verdict.best], evidence_of(verdict.confidence, verdict))
+    _support(service, NO_PROTOCOL, evidence_of(verdict.of_none, verdict))
+    for rank in range(RIVALS):
+        if verdict.rivals[rank] != NO_CLASS:
+            _support(service, numbers[verdict.rivals[rank]], evidence_of(verdict.of_rivals[rank], verdict))
 
 
 @inline
-def _support(service: ServiceRow, protocol: int, probability: float) -> None:
+def evidence_of(probability: float, verdict: VerdictRow) -> float:
+    """In nats: what a flow says for a protocol to which its verdict gives this probability."""
+    if probability <= verdict.of_each_other:
+        return 0.0
+    return math.log((1 + COUPLING * probability) / (1 + COUPLING * verdict.of_each_other))
+
+
+@inline
+def flows_that_count(service: ServiceRow) -> float:
+    """The sum of its flows' faded weights."""
+    return float((1 - FADING ** float(service.flows)) / (1 - FADING))
+
+
+@inline
+def _support(service: ServiceRow, protocol: int, evidence: float) -> None:
     """As in Misra and Gries's counters, a newcomer wears the weakest down, and takes its place with what is left."""
-    evidence = math.log1p(COUPLING * max(probability, 0.0))
+
     weakest = 0
     for i in range(CANDIDATES):
         if service.candidates[i] == protocol:

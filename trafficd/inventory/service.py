@@ -5,7 +5,7 @@ from typing import Annotated
 from trafficd.core.rows import Float32, Int16, Int32, Int64, Pair, Row, UInt8, UInt16, Vector
 
 NO_PROTOCOL = 0  # none that the model knows
-CANDIDATES = 4  # protocols with evidence: a service's own, "none", and two that it is mistaken for
+CANDIDATES = 8  # protocols with evidence: a service's own, "none", and those that it is mistaken for
 
 
 class ServiceRow(Row):

@@ -10,8 +10,10 @@ from msgspec import Meta
 
 from trafficd.core.endpoints import Address, to_address
 from trafficd.core.flows import FlowBatch, FlowRow
+from trafficd.core.ports import PortMap
 from trafficd.core.rows import take
 from trafficd.inventory import table
+from trafficd.inventory.answer import Answerer
 from trafficd.inventory.service import NO_PROTOCOL, ServiceRow
 from trafficd.protocols import MAX_LABEL_LENGTH, TCP, UNKNOWN
 from trafficd.storage.archive import Format, require
@@ -25,7 +27,8 @@ class Header(msgspec.Struct):
     names: Annotated[list[Annotated[str, Meta(max_length=MAX_LABEL_LENGTH)]], Meta(min_length=1, max_length=MAX_NAMES)]
 
 
-FORMAT = Format("service inventory", 2, Header)  # version 1 had no `proto`, and only TCP
+FORMAT = Format("service inventory", 2, Header)  # version 1 had no `proto`, only TCP, and four candidates
+MAX_EVIDENCE = 500  # nats; flows can give under half of it
 
 # The file has an array of `slots`, and one for each field. By field, its name in the file:
 _STORED_NAMES = {field: field for field in ServiceRow.FORMATS} | {
@@ -61,25 +64,26 @@ class Inventory:
     def __init__(self) -> None:
         self.names = [UNKNOWN]  # by number
         self._services = ServiceRow.zeros(table.CAPACITY)
-        self._numbers = np.array([NO_PROTOCOL])  # by the model's class, and last for "none of them"
+        self._room = ServiceRow.zeros(2)
 
-    def set_classes(self, classes: list[str]) -> None:
-        """Take up the classes of the model that gives the verdicts."""
-        self.names = list(dict.fromkeys([*self.names, *classes]))
-        self._numbers = np.array([*map(self.names.index, classes), NO_PROTOCOL])
+    def set_ports(self, ports: PortMap) -> None:
+        """Take up the classes of the model that gives the verdicts, and their ports. This comes before any flow."""
+        self.names = list(dict.fromkeys([*self.names, *ports.classes]))
+        self.ports = ports
+        self._rule = Answerer.of(ports, self.names)
 
     def learn(self, flows: FlowBatch) -> list[ServiceChange]:
-        """Count finished flows, and fill in their verdicts' `service`. Returns the changes that they complete."""
-        formers = np.full(len(flows.rows), NO_PROTOCOL)
-        table.learn(self._services, self._numbers, flows.rows, flows.verdicts, formers)
+        """Count finished flows, and give them their consensus and answer. Returns the changes that they complete."""
+        formers, numbers = np.full(len(flows.rows), NO_PROTOCOL), self._rule.numbers
+        table.learn(self._services, self._rule, self._room, flows, formers)
         return [
-            ServiceChange(flows.rows[i], self.names[formers[i]], self.names[self._numbers[flows.verdicts[i].best]])
+            ServiceChange(flows.rows[i], self.names[formers[i]], self.names[numbers[flows.verdicts[i].best]])
             for i in map(int, np.flatnonzero(formers != NO_PROTOCOL))
         ]
 
     def consult(self, flows: FlowBatch) -> None:
-        """Only fill in the verdicts' `service`."""
-        table.consult(self._services, flows.rows, flows.verdicts)
+        """Give open flows their consensus and answer, without counting them."""
+        table.consult(self._services, self._rule, self._room, flows)
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self._services[ServiceRow.flows]))
@@ -122,11 +126,13 @@ class Inventory:
                 column = np.asarray(services)[field]
                 if stored.version == 1 and field == ServiceRow.proto:
                     column[slots] = TCP
+                elif stored.version == 1 and field in (ServiceRow.candidates, ServiceRow.evidence):
+                    column[slots, :4] = stored.array(stored_name, column.dtype.type)
                 else:
                     column[slots] = stored.array(stored_name, column.dtype.type)
 
             for field in (ServiceRow.candidates, ServiceRow.usual, ServiceRow.challenger, ServiceRow.formers):
                 protocols = services[field][slots]
                 require(((protocols >= 0) & (protocols < len(names))).all(), field)
-            require(np.isfinite(services[ServiceRow.evidence][slots]).all(), "field")
+            require((abs(services[ServiceRow.evidence][slots]) <= MAX_EVIDENCE).all(), "field")
         return inventory

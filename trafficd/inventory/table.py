@@ -8,51 +8,51 @@ import numpy as np
 
 from trafficd.core.bits import hash_mix
 from trafficd.core.endpoints import CLIENT, SERVER
-from trafficd.core.flows import FlowKey, FlowRow
-from trafficd.core.jit import inline, kernel
+from trafficd.core.flows import FlowBatch, FlowKey, FlowRow
+from trafficd.core.jit import inline, kernel, routine
 from trafficd.core.rows import Array, Rows
 from trafficd.core.times import DAY
-from trafficd.core.verdicts import UnknownReason, VerdictRow, has_verdict
+from trafficd.core.verdicts import CONFIDENT, NO_CLASS, Basis, UnknownReason, VerdictRow, has_verdict
+from trafficd.inventory.answer import Answerer, answer
 from trafficd.inventory.changes import follow
 from trafficd.inventory.consensus import consensus, vote
 from trafficd.inventory.service import CANDIDATES, NO_PROTOCOL, ServiceRow
+from trafficd.protocols import TCP
 
-CAPACITY = 1 << 17  # 16 MB, with room for a large site's servers and those that its users visit
+CAPACITY = 1 << 17  # 20 MB, with room for a large site's servers and those that its users visit
 WAYS = 8  # enough that the busy services seldom compete for the same few
 AGEING = DAY  # a service that has been idle so long has a quarter of its claim, so it outlasts a night
 NOT_FOUND = -1
 
-# The verdicts of flows that were seen whole, with data both ways. Even a rejected one is some evidence.
-SCORED = (UnknownReason.NONE.value, UnknownReason.POOR_FIT.value, UnknownReason.AMBIGUOUS.value)
+STEADY_DATAGRAMS = 8  # so many in one direction show a service, such as syslog's, as well as a reply does
+NO_SERVICE, SPARE = range(2)  # the rows of `room`: one that stays blank, and one to work in
 
 
 @kernel
-def learn(
-    services: Rows[ServiceRow], numbers: Array, flows: Rows[FlowRow], verdicts: Rows[VerdictRow], formers: Array
-) -> None:
-    """Count finished flows, and fill in their verdicts' `service`.
+def learn(services: Rows[ServiceRow], rule: Answerer, room: Rows[ServiceRow], flows: FlowBatch, formers: Array) -> None:
+    """Count finished flows, and fill in the inventory's part of their verdicts.
 
-    `numbers` has the inventory's number for each of the model's classes. `formers` receives, for each flow that
-    completes a change, the protocol before. Flows that left their table at one packet are all counted before any is
-    told the consensus, so that their order among themselves matters less.
+    `formers` receives, for each flow that completes a change, the protocol before. Flows that left their table at one
+    packet are all counted before any is answered, so that their order among themselves matters less.
     """
-    told = 0
-    for i in range(len(flows)):
-        flow, verdict = flows[i], verdicts[i]
-        if has_verdict(flow.proto) and verdict.reason in SCORED:
-            slot = _find(services, flow)
+    rows, told = flows.rows, 0
+    for i in range(len(rows)):
+        if _votes(flows, i):
+            slot = _find(services, rows[i], SERVER)
             if slot == NOT_FOUND:
-                slot = _admit(services, flow)
-            formers[i] = _count(services[slot], numbers, flow, verdict)
-        if i + 1 == len(flows) or flows[i + 1].exit_serial != flow.exit_serial:
-            _tell(services, flows[told : i + 1], verdicts[told : i + 1])
+                slot = _admit(services, rows[i])
+            formers[i] = _count(services[slot], rule.numbers, rows[i], flows.verdicts[i])
+        if i + 1 == len(rows) or rows[i + 1].exit_serial != rows[i].exit_serial:
+            for j in range(told, i + 1):
+                _tell(services, rule, room, flows, j, False)
             told = i + 1
 
 
 @kernel
-def consult(services: Rows[ServiceRow], flows: Rows[FlowRow], verdicts: Rows[VerdictRow]) -> None:
-    """Only fill in the verdicts' `service`."""
-    _tell(services, flows, verdicts)
+def consult(services: Rows[ServiceRow], rule: Answerer, room: Rows[ServiceRow], flows: FlowBatch) -> None:
+    """Fill in the verdicts of open flows as if each had been counted, and change no service."""
+    for i in range(len(flows.rows)):
+        _tell(services, rule, room, flows, i, True)
 
 
 @kernel
@@ -63,6 +63,17 @@ def consensus_of_each(services: Rows[ServiceRow], protocols: Array) -> None:
 
 
 @inline
+def _votes(flows: FlowBatch, i: int) -> bool:
+    """Whether flow i was seen well enough to tell of a service. Even a rejected one is some evidence."""
+    flow, verdict = flows.rows[i], flows.verdicts[i]
+    if not has_verdict(flow.proto) or verdict.best == NO_CLASS or flows.sequences.traits[i].missed:
+        return False
+    if flow.proto == TCP:
+        return verdict.reason != UnknownReason.TOO_SHORT
+    return bool(flow.seen[SERVER]) or flow.data_packets >= STEADY_DATAGRAMS
+
+
+@inline
 def _count(service: ServiceRow, numbers: Array, flow: FlowRow, verdict: VerdictRow) -> int:
     """Add one flow's record to its service. Returns what `follow` does."""
     service.bytes += flow.bytes[CLIENT] + flow.bytes[SERVER]
@@ -70,33 +81,50 @@ def _count(service: ServiceRow, numbers: Array, flow: FlowRow, verdict: VerdictR
     service.last_seen = max(service.last_seen, flow.end)
     if flow.continued and service.flows:  # it voted with its first record
         return NO_PROTOCOL
-    service.flows += 1
-    vote(service, numbers[verdict.best], numbers[verdict.rival], verdict.confidence)
-    return follow(service, numbers[verdict.best]) if verdict.reason == UnknownReason.NONE else NO_PROTOCOL
+    vote(service, verdict, numbers)
+    # One client's queries are all alike, and so are the mistakes on them, which must not pass for a change.
+    is_reliable = verdict.reason == UnknownReason.NONE and (flow.proto == TCP or verdict.confidence >= CONFIDENT)
+    return follow(service, numbers[verdict.best]) if is_reliable else NO_PROTOCOL
+
+
+@routine
+def _tell(
+    services: Rows[ServiceRow], rule: Answerer, room: Rows[ServiceRow], flows: FlowBatch, i: int, is_open: bool
+) -> None:
+    """Fill in flow i's consensus and answer."""
+    flow, traits, verdict = flows.rows[i], flows.sequences.traits[i], flows.verdicts[i]
+    verdict.service, verdict.basis, verdict.port_lies = NO_PROTOCOL, Basis.NONE, 0.0
+    if not has_verdict(flow.proto):
+        return
+    slot, votes = _find(services, flow, SERVER), _votes(flows, i)
+    if slot == NOT_FOUND and traits.missed == UnknownReason.MID_STREAM:  # its sides are a guess
+        slot = _find(services, flow, CLIENT)
+    service = room[NO_SERVICE] if slot == NOT_FOUND else services[slot]
+    if votes and (is_open or slot == NOT_FOUND):  # the latter: another has displaced its service already
+        room[SPARE] = service
+        service = room[SPARE]
+        vote(service, verdict, rule.numbers)
+    if service.flows:
+        verdict.service = consensus(service)
+    if verdict.best != NO_CLASS:
+        answer(rule, flow, traits, verdict, service, votes)
 
 
 @inline
-def _tell(services: Rows[ServiceRow], flows: Rows[FlowRow], verdicts: Rows[VerdictRow]) -> None:
-    for i in range(len(flows)):
-        slot = _find(services, flows[i]) if has_verdict(flows[i].proto) else NOT_FOUND
-        verdicts[i].service = NO_PROTOCOL if slot == NOT_FOUND else consensus(services[slot])
+def _first_slot(key: FlowKey, side: int) -> int:
+    """The first of the slots in which the service at this end of a flow may lie."""
+    host = hash_mix(key.high[side], key.low[side])
+    return hash_mix(hash_mix(host, key.port[side]), key.tenant) & (CAPACITY - WAYS)
 
 
 @inline
-def _first_slot(key: FlowKey) -> int:
-    """The first of the slots in which the service of a flow may lie."""
-    host = hash_mix(key.high[SERVER], key.low[SERVER])
-    return hash_mix(hash_mix(host, key.port[SERVER]), key.tenant) & (CAPACITY - WAYS)
-
-
-@inline
-def _find(services: Rows[ServiceRow], key: FlowKey) -> int:
-    first = _first_slot(key)
+def _find(services: Rows[ServiceRow], key: FlowKey, side: int) -> int:
+    first = _first_slot(key, side)
     for slot in range(first, first + WAYS):
         service = services[slot]
-        same_host = service.low == key.low[SERVER] and service.high == key.high[SERVER]
+        same_host = service.low == key.low[side] and service.high == key.high[side]
         same_network = service.version == key.version and service.tenant == key.tenant
-        if same_host and same_network and service.port == key.port[SERVER] and service.proto == key.proto:
+        if same_host and same_network and service.port == key.port[side] and service.proto == key.proto:
             return slot
     return NOT_FOUND
 
@@ -104,7 +132,7 @@ def _find(services: Rows[ServiceRow], key: FlowKey) -> int:
 @inline
 def _admit(services: Rows[ServiceRow], flow: FlowRow) -> int:
     """Start the flow's service, in place of the one that has been used least, and least lately. Returns its slot."""
-    first = _first_slot(flow)
+    first = _first_slot(flow, SERVER)
     slot, least = first, np.inf
     for way in range(first, first + WAYS):
         claim = services[way].flows / (1 + abs(flow.end - services[way].last_seen) / AGEING) ** 2

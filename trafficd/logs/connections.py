@@ -9,7 +9,7 @@ from trafficd.core.errors import InputError
 from trafficd.logs import eve, zeek
 from trafficd.logs.csv_files import HEADER_WITHIN, read_csv
 from trafficd.logs.json_lines import JsonObject, parse_object
-from trafficd.protocols import our_name
+from trafficd.protocols import UDP, our_name, parse_transport
 from trafficd.storage.text import read_lines
 
 CSV_COLUMNS = ("src_ip", "src_port", "dest_ip", "dest_port", "label")  # that are required
@@ -62,13 +62,13 @@ def _from_json(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, LoggedCo
 
 def _from_zeek(fields: JsonObject) -> LoggedConnection:
     ends = map(fields.get, ("id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p"))
-    label = _outermost(str(fields.get("service") or ""))
+    label = _outermost(str(fields.get("service") or ""), fields.get("proto"))
     return _from_values(*ends, label, fields.get("proto"), fields.get("ts"), fields.get("capture"))
 
 
 def _from_eve(record: eve.FlowRecord) -> LoggedConnection:
     ends = record.src_ip, record.src_port, record.dest_ip, record.dest_port
-    label = _outermost(record.app_proto_orig or record.app_proto or "")
+    label = _outermost(record.app_proto_orig or record.app_proto or "", record.proto)
     return _from_values(*ends, label, record.proto, record.flow and record.flow.start, None)
 
 
@@ -76,9 +76,10 @@ def _from_values(*values: object) -> LoggedConnection:
     return LoggedConnection(*("" if value is None else str(value).strip() for value in values))
 
 
-def _outermost(services: str) -> str:
+def _outermost(services: str, transport: object) -> str:
     """Of a list of protocols, the one that carries the others, by our name. Zeek puts - before one that failed."""
     names = [name for name in services.strip().lower().split(",") if name and not name.startswith("-")]
     if not names:
         return ""
-    return our_name(max(names, key=lambda name: CARRIED.index(name) if name in CARRIED else len(CARRIED)))
+    name = our_name(max(names, key=lambda name: CARRIED.index(name) if name in CARRIED else len(CARRIED)))
+    return "dtls" if name == "tls" and parse_transport(str(transport)) == UDP else name

@@ -11,8 +11,11 @@ from trafficd.core.endpoints import CLIENT, SERVER
 from trafficd.core.flows import EndReason, FlowBatch, FlowRow
 from trafficd.core.jit import inline, kernel
 from trafficd.core.rows import Array, Int64, Row, Rows, concatenate
-from trafficd.core.verdicts import UNCLASSIFIED_NAMES, UnknownReason, VerdictRow, has_verdict
+from trafficd.core.verdicts import UNCLASSIFIED_NAMES, Basis, UnknownReason, VerdictRow, has_verdict
 from trafficd.protocols import FAMILIES, FAMILY_OF, UNKNOWN
+
+NO_DATA = "(no data)"  # in summaries: flows that had nothing to name, such as a scan's
+LAST_ROWS = (NO_DATA, *UNCLASSIFIED_NAMES.values())
 
 
 class Count(Row):
@@ -48,8 +51,8 @@ class Totals(NamedTuple):
     alerts: dict[str, int]  # by kind
 
     def table(self) -> Table:
-        """The labels with most flows first, and the transports that have none last."""
-        ranked = sorted(self.traffic.items(), key=lambda item: (item[0] in UNCLASSIFIED_NAMES.values(), -item[1].flows))
+        """The answers with most flows first, and last the flows that can have none."""
+        ranked = sorted(self.traffic.items(), key=lambda item: (item[0] in LAST_ROWS, -item[1].flows))
         rows = [(name, each.flows, each.packets, decimal(each.bytes)) for name, each in ranked if each.flows]
         return Table("Protocol|>Flows|>Packets|>Bytes", rows)
 
@@ -68,71 +71,96 @@ def _add_nested(a: Any, b: Any) -> Any:
     return {key: _add_nested(a[key], b[key]) for key in a} if isinstance(a, dict) else a + b
 
 
-def classified_flows(stats: dict[str, Any]) -> int:
-    """How many of the flows in a `stats` record have a verdict."""
-    return int(sum(stats["trafficd"]["labels"].values()))
+class _Counts(NamedTuple):
+    """As the kernel keeps them. Names are numbered by `TrafficCounters`, and outlast a model."""
+
+    of_families: Rows[Count]
+    of_labels: Rows[Count]  # by name
+    of_reasons: Rows[Count]  # of the flows with no label
+    of_answers: Rows[Count]  # [name, basis]
+    unanswered: Count  # though they had data
 
 
 class TrafficCounters:
-    """Every flow counts to its transport's family. One with a verdict also counts to its label, or its reason."""
+    """Every flow counts to its transport's family. One with a verdict also counts to its label, and to its answer."""
 
     def __init__(self) -> None:
-        self._labels: list[str] = []
-        self._of_families = Count.zeros(len(FAMILIES))
-        self._of_reasons = Count.zeros(len(UnknownReason))
-        self._of_labels = Count.zeros(0)
-        self._label_of_class = np.zeros(0, np.int64)
+        self._names: list[str] = []
+        self._name_of_class = np.zeros(0, np.int64)
+        self._counts = _Counts(
+            Count.zeros(len(FAMILIES)),
+            Count.zeros(0),
+            Count.zeros(len(UnknownReason)),
+            Count.zeros((0, len(Basis))),
+            Count.new(),
+        )
 
     def set_classes(self, classes: list[str]) -> None:
         """Take up a model's classes. Those of earlier models keep their counts."""
-        new = [name for name in classes if name not in self._labels]
-        self._of_labels = concatenate((self._of_labels, Count.zeros(len(new))))  # first, for a scrape that comes now
-        self._labels = self._labels + new
-        self._label_of_class = np.array([self._labels.index(name) for name in classes])
+        new, counts = [name for name in classes if name not in self._names], self._counts
+        self._counts = counts._replace(  # first, for a scrape that comes now
+            of_labels=concatenate((counts.of_labels, Count.zeros(len(new)))),
+            of_answers=concatenate((counts.of_answers, Count.zeros((len(new), len(Basis))))),
+        )
+        self._names = self._names + new
+        self._name_of_class = np.array([self._names.index(name) for name in classes])
 
     def add(self, flows: FlowBatch) -> None:
-        _add(flows.rows, flows.verdicts, self._label_of_class, self._of_families, self._of_reasons, self._of_labels)
+        _add(flows.rows, flows.verdicts, self._name_of_class, self._counts)
 
     @property
     def by_family(self) -> dict[str, Traffic]:
-        return dict(zip(FAMILIES, map(Traffic.of, self._of_families), strict=True))
+        return dict(zip(FAMILIES, map(Traffic.of, self._counts.of_families), strict=True))
 
     @property
     def by_label(self) -> dict[str, Traffic]:
         """With `unknown` last."""
-        unknown = sum(map(Traffic.of, self._of_reasons), start=Traffic(0, 0, 0))
-        return dict(zip(self._labels, map(Traffic.of, self._of_labels), strict=False)) | {UNKNOWN: unknown}
+        labelled = dict(zip(self._names, map(Traffic.of, self._counts.of_labels), strict=False))
+        return labelled | {UNKNOWN: _total(self._counts.of_reasons)}
+
+    @property
+    def by_answer(self) -> dict[str, Traffic]:
+        """Of the flows with data, and with `unknown` last."""
+        answered = {name: _total(self._counts.of_answers[number, :]) for number, name in enumerate(self._names)}
+        return answered | {UNKNOWN: Traffic.of(self._counts.unanswered)}
 
     @property
     def by_name(self) -> dict[str, Traffic]:
-        """Each flow once: by its label, or else under a name such as "(icmp)"."""
-        unclassified = {name: Traffic.of(self._of_families[family]) for family, name in UNCLASSIFIED_NAMES.items()}
-        return self.by_label | unclassified
+        """Each flow once: by its answer, or else under a name such as "(icmp)"."""
+        counts = self._counts
+        unclassified = {name: Traffic.of(counts.of_families[family]) for family, name in UNCLASSIFIED_NAMES.items()}
+        return self.by_answer | {NO_DATA: Traffic.of(counts.of_reasons[UnknownReason.NO_DATA])} | unclassified
+
+    @property
+    def flows_by_basis(self) -> dict[str, int]:
+        flows = self._counts.of_answers[Count.flows].sum(axis=0)
+        return {display_name(basis): int(flows[basis]) for basis in Basis if basis}
 
     @property
     def unknown_flows(self) -> dict[str, int]:
-        """By reason."""
-        return {display_name(reason): int(self._of_reasons[reason].flows) for reason in UnknownReason if reason}
+        """Those with no label, by reason."""
+        return {display_name(reason): int(self._counts.of_reasons[reason].flows) for reason in UnknownReason if reason}
+
+
+def _total(counts: Rows[Count]) -> Traffic:
+    return sum(map(Traffic.of, counts), start=Traffic(0, 0, 0))
 
 
 @kernel
-def _add(
-    flows: Rows[FlowRow],
-    verdicts: Rows[VerdictRow],
-    label_of_class: Array,
-    of_families: Rows[Count],
-    of_reasons: Rows[Count],
-    of_labels: Rows[Count],
-) -> None:
+def _add(flows: Rows[FlowRow], verdicts: Rows[VerdictRow], name_of_class: Array, counts: _Counts) -> None:
     for i in range(len(flows)):
         flow, verdict = flows[i], verdicts[i]
-        _count(of_families[FAMILY_OF[flow.proto]], flow)
+        _count(counts.of_families[FAMILY_OF[flow.proto]], flow)
         if not has_verdict(flow.proto):
             continue
         if verdict.reason == UnknownReason.NONE:
-            _count(of_labels[label_of_class[verdict.best]], flow)
+            _count(counts.of_labels[name_of_class[verdict.best]], flow)
         else:
-            _count(of_reasons[verdict.reason], flow)
+            _count(counts.of_reasons[verdict.reason], flow)
+        if verdict.basis != Basis.NONE:
+            _count(counts.of_answers[name_of_class[verdict.answer], verdict.basis], flow)
+        elif verdict.reason != UnknownReason.NO_DATA:
+            _count(counts.unanswered, flow)
 
 
 @inline

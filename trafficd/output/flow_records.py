@@ -12,7 +12,7 @@ from trafficd.core.flows import EndReason, FlowBatch, FlowRow, FlowState
 from trafficd.core.jit import inline, int64, kernel
 from trafficd.core.rows import Array, Rows
 from trafficd.core.times import SECOND
-from trafficd.core.verdicts import NO_CLASS, UnknownReason, VerdictRow, has_verdict
+from trafficd.core.verdicts import NO_CLASS, Basis, UnknownReason, VerdictRow, has_verdict
 from trafficd.output.community import SCRATCH_WORDS, put_community_id
 from trafficd.output.writing import (
     TIME_LENGTH,
@@ -35,8 +35,10 @@ class JsonPieces(NamedTuple):
     sensors: StringTable  # by interface
     transports: StringTable  # by proto
     end_reasons: StringTable
+    answers: StringTable  # by class
     labels: StringTable  # by class. These and the next open the object `trafficd`
     unknowns: StringTable  # by reason
+    bases: StringTable
     best_classes: StringTable
     services: StringTable  # by the inventory's number
 
@@ -54,8 +56,10 @@ class FlowWriter:
             sensors=StringTable.of([]),
             transports=StringTable.of(_member("proto", name) for name in transports),
             end_reasons=StringTable.of(_member("reason", reason.name.lower()) for reason in EndReason),
-            labels=StringTable.of(_member("app_proto", name) + _opening(name) for name in classes),
+            answers=StringTable.of(_member("app_proto", name) for name in classes),
+            labels=StringTable.of(map(_opening, classes)),
             unknowns=StringTable.of(_opening(UNKNOWN) + _member("reason", display_name(r)) for r in UnknownReason),
+            bases=StringTable.of(_member("basis", display_name(basis) if basis else "") for basis in Basis),
             best_classes=StringTable.of(_member("best", name) for name in classes),
             services=StringTable.of(_member("service", name) for name in services),
         )
@@ -173,8 +177,10 @@ def _put_counts(out: Array, at: int, flow: FlowRow, end_time: Array, pieces: Jso
 
 @inline
 def _put_verdict(out: Array, at: int, verdict: VerdictRow, pieces: JsonPieces) -> int:
-    """`app_proto`, if there is a label, and the object `trafficd`."""
+    """`app_proto`, if there is an answer, and the object `trafficd`."""
     best = int64(verdict.best)
+    if verdict.basis != Basis.NONE:
+        at = put_string(out, at, pieces.answers, int64(verdict.answer))
     if verdict.reason == UnknownReason.NONE:
         at = put_string(out, at, pieces.labels, best)
     else:
@@ -187,4 +193,5 @@ def _put_verdict(out: Array, at: int, verdict: VerdictRow, pieces: JsonPieces) -
         at = put(out, at, b".")
         at = put_digits(out, at, thousandths % 1000, 3)
     at = put_string(out, at, pieces.services, int64(verdict.service))
+    at = put_string(out, at, pieces.bases, int64(verdict.basis))
     return put(out, at, b"}")

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from trafficd.output.counters import classified_flows
-
 LARGE_SHARE = 0.25  # every tap sees some ARP and some connections that began before it; this much is worth a word
 SKIP_CAUSES = {
     "truncated": "the snap length is too short; keep at least 128 bytes",
@@ -29,8 +27,8 @@ def remarks(stats: dict[str, Any]) -> list[str]:
     if sum(skipped.values()) > LARGE_SHARE * packets:
         cause = SKIP_CAUSES.get(max(skipped, key=skipped.get), "the tap may damage or wrap packets")
         sentences.append(f"{sum(skipped.values()) / packets:.0%} of packets were skipped: {cause}.")
-    with_data = classified_flows(stats) - unknown["no-data"]
+    with_data = stats["flow"]["tcp"] - unknown["no-data"]  # the connections; a UDP flow nearly always has data
     for reason, cause in UNKNOWN_CAUSES.items():
-        if unknown[reason] > LARGE_SHARE * with_data:
+        if unknown[reason] > LARGE_SHARE * with_data > 0:
             sentences.append(f"{unknown[reason] / with_data:.0%} of connections with data were {reason}: {cause}.")
     return sentences

@@ -17,6 +17,7 @@ from trafficd.core.rows import Array
 from trafficd.storage.atomic import atomic_write
 
 H = TypeVar("H")
+T = TypeVar("T")
 
 MAX_BYTES = 1 << 30  # unpacked: twice the largest bank that training makes
 
@@ -27,7 +28,7 @@ DAMAGE = (
     msgspec.DecodeError,
     TokenError,
     AttributeError,
-    KeyError,
+    LookupError,
     ValueError,
     EOFError,
     RuntimeError,
@@ -50,12 +51,26 @@ class Contents(NamedTuple, Generic[H]):
     """An open archive."""
 
     version: int
-    header: H
+    json: bytes  # of its header
+    header_type: type[H]
     members: Mapping[str, Any]
+    prefix: str = ""  # of the names of the arrays
+
+    @property
+    def header(self) -> H:
+        return self.header_as(self.header_type)
+
+    def header_as(self, header_type: type[T]) -> T:
+        """For a version whose header was of another type."""
+        return msgspec.json.decode(self.json, type=header_type)
+
+    def under(self, prefix: str) -> "Contents[H]":
+        """The arrays whose names start so, by the rest of their names."""
+        return self._replace(prefix=prefix)
 
     def array(self, name: str, dtype: type) -> Array:
         """Unpack one array, which must be of this type."""
-        array = np.ascontiguousarray(self.members[name])
+        array = np.ascontiguousarray(self.members[self.prefix + name])
         require(array.dtype == dtype, name)
         return array
 
@@ -91,7 +106,7 @@ class Format(NamedTuple, Generic[H]):
                     raise InputError(name, f"it unpacks to more than {limit}")
                 text = bytes(members["header"].data)
                 version = self._version_of(text, name)
-                yield Contents(version, msgspec.json.decode(text, type=self.header_type), members)
+                yield Contents(version, text, self.header_type, members)
         except DAMAGE as error:
             raise InputError(name, f"damaged {self.kind}: {error}") from error
 

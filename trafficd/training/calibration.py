@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trafficd.classify.classifier import Classifier
-from trafficd.classify.confidence import BIAS, MIN_LOGIT, PREDICTORS, find_best
-from trafficd.classify.model import Model
+from trafficd.classify.codebook import Codebook
+from trafficd.classify.confidence import BIAS, LOG_ODDS, MIN_LOGIT, PREDICTORS, UNANSWERED, find_best
+from trafficd.classify.scoring import Scorer
+from trafficd.classify.submodel import Submodel
 from trafficd.config import ClassifierSettings
 from trafficd.core.jit import kernel
 from trafficd.core.rows import Array
 from trafficd.core.sequences import Sequences
-from trafficd.core.verdicts import CONFIDENT, NO_CLASS, UnknownReason, VerdictRow
+from trafficd.core.verdicts import CONFIDENT, NO_CLASS, VerdictRow
 from trafficd.hmm.bank import SCALE, SIDE_PAIRS, Bank, transition_row
 from trafficd.hmm.mixture import add_ungapped
 from trafficd.hmm.search import Cascade
@@ -21,17 +22,20 @@ from trafficd.hmm.symbols import CHANNELS, Symbols
 # A channel's scores are multiplied by a weight, since channels are not really independent. None is worth more than 1.
 WEIGHT_CHOICES = (0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.55, 0.75, 1.0)
 MIN_MAIN_WEIGHT = 0.2  # of the first channel and of the transitions, without which there would be no model
+MAX_OPTIONAL_WEIGHT = 0.4  # of the others; what more they earn on held-out flows does not carry to other networks
 FITTING_WEIGHT = 0.5  # that of the banks on which the weights are fitted; at 1, bytes would saturate
 MIN_SAVING = 0.003  # the share of the loss that a further channel must save to be kept; less may be chance
 MISLABELLED = 1e-3  # added to each posterior, so that one hopeless flow cannot decide the weights
 
-# The confidence's coefficients until the data says otherwise. They give 0.5 to a margin and lead of 2 nats each and a
-# fair fit, and 0.99 to decisive ones.
-PRIOR_COEFFICIENTS = np.array([-3.0, 0.6, 0.6, 0.5, 0.0])
-RIDGE, CLASS_RIDGE = 2.0, 4.0  # the prior's pull, worth a few groups; more on a class's own bias, which has less data
+# Until the data says otherwise, the confidence is the posterior as it stands.
+PRIOR_COEFFICIENTS = np.eye(PREDICTORS)[LOG_ODDS]
+# That prior's pull, in groups. What the other predictors teach holds on other networks only if much data taught it.
+RIDGES = np.where(np.isin(np.arange(PREDICTORS), (BIAS, LOG_ODDS, UNANSWERED)), 2.0, 2000.0)
+CLASS_RIDGE = 4.0  # on a class's own bias
+CAUTION = 0.85  # on the fitted log-odds: flows of another network are harder than those that are held out
 NEWTON_STEPS, NEWTON_DAMPING = 40, 0.5  # half steps cannot overshoot where classes are separable
 UNSEEN_SHARE = 0.1  # the weight of a flow as a stand-in for an unknown protocol, beside its own of 1
-# The threshold stays between "likelier right than wrong" and what raises a notice.
+# The threshold stays between "likelier right than wrong" and "sure enough to act on".
 LOWEST_THRESHOLD, HIGHEST_THRESHOLD = 0.5, CONFIDENT
 
 MIN_AGREEMENT = 0.996  # of a cascade with the exhaustive bank: a little above the 99.5% that the tests hold it to
@@ -40,6 +44,7 @@ CASCADES = [  # from fastest to most thorough
     Cascade(lead=8.0, drop=12.0, beam=6.0, max_survivors=6),
     Cascade(lead=9.0, drop=16.0, beam=7.0, max_survivors=8),
     Cascade(lead=12.0, drop=20.0, beam=8.0, max_survivors=12),
+    Cascade(lead=18.0, drop=24.0, beam=8.0, max_survivors=12),
 ]
 
 
@@ -47,17 +52,20 @@ class HeldOut(NamedTuple):
     """Flows that a model has not seen."""
 
     sequences: Sequences
-    symbols: Symbols
     classes: Array
     weights: Array
 
 
-def fit_weights(banks: list[Bank], held: list[HeldOut], in_use: Array) -> Array:
+def fit_weights(banks: list[Bank], codebooks: list[Codebook], held: list[HeldOut]) -> Array:
     """The weight of each channel, and last that of the transitions, under which the right classes are likeliest.
 
-    Two rounds of coordinate descent on the cross-entropy of the ungapped scores. Each bank has its own held-out flows.
+    Two rounds of coordinate descent on the cross-entropy of the ungapped scores. Each bank has its own codebook and
+    held-out flows.
     """
-    parts = [_ungapped_parts(bank, flows.symbols) for bank, flows in zip(banks, held, strict=True)]
+    parts = [
+        _ungapped_parts(bank, codebook.encode(flows.sequences, len(bank.ungapped)))
+        for bank, codebook, flows in zip(banks, codebooks, held, strict=True)
+    ]
     rights = [bank.classes == flows.classes[:, None] for bank, flows in zip(banks, held, strict=True)]
 
     def loss(weights: Array) -> float:
@@ -69,12 +77,13 @@ def fit_weights(banks: list[Bank], held: list[HeldOut], in_use: Array) -> Array:
             total -= flows.weights @ np.log(posterior + MISLABELLED)
         return total
 
-    is_weighed = np.append(in_use, True)
+    is_weighed = np.append(codebooks[0].features > 0, True)
     weights: Array = is_weighed * MIN_MAIN_WEIGHT
     for _ in range(2):
         for part in np.flatnonzero(is_weighed):
             is_optional = 0 < part < CHANNELS
-            choices = [choice for choice in WEIGHT_CHOICES if is_optional or choice >= MIN_MAIN_WEIGHT]
+            least, most = (0.0, MAX_OPTIONAL_WEIGHT) if is_optional else (MIN_MAIN_WEIGHT, 1.0)
+            choices = [choice for choice in WEIGHT_CHOICES if least <= choice <= most]
             is_this = np.arange(len(weights)) == part
             losses = np.array([loss(np.where(is_this, choice, weights)) for choice in choices])
             is_useless = is_optional and losses.min() > losses[0] - MIN_SAVING * abs(losses[0])
@@ -99,6 +108,7 @@ class _Scored(NamedTuple):
 
     scores: Array  # [flow, class]
     lengths: Array  # in symbols
+    one_sided: Array
     classes: Array
     weights: Array
 
@@ -110,10 +120,10 @@ class _Scored(NamedTuple):
         return _Scored(*(column[chosen] for column in self))
 
 
-def fit_confidence(models: list[Model], held: list[HeldOut], rejection: float) -> tuple[Array, float]:
+def fit_confidence(models: list[Submodel], held: list[HeldOut], rejection: float) -> tuple[Array, float]:
     """The logistic curve of each class, and the least confidence that gives a label.
 
-    That threshold rejects this share of the flows of `other`.
+    That threshold rejects this share of the flows of `other` that have data from both sides.
     """
     other = len(models[0].classes)
     scored = _Scored.join([_score(model, flows) for model, flows in zip(models, held, strict=True)])
@@ -123,8 +133,8 @@ def fit_confidence(models: list[Model], held: list[HeldOut], rejection: float) -
         flows = _Scored.join([flows, _as_unseen_protocols(scored)])
 
     best, predictors = _find_all_best(flows)
-    coefficients = _fit_logistic(predictors, best, best == flows.classes, flows.weights, other)
-    is_other = flows.classes == other
+    coefficients = CAUTION * _fit_logistic(predictors, best, best == flows.classes, flows.weights, other)
+    is_other = (flows.classes == other) & ~flows.one_sided
     if not is_other.any():
         return coefficients, LOWEST_THRESHOLD
     confidences = _sigmoid((predictors[is_other] * coefficients[best[is_other]]).sum(axis=1))
@@ -132,12 +142,12 @@ def fit_confidence(models: list[Model], held: list[HeldOut], rejection: float) -
     return coefficients, float(np.clip(threshold, LOWEST_THRESHOLD, HIGHEST_THRESHOLD))
 
 
-def _score(model: Model, flows: HeldOut) -> _Scored:
-    """Without those that are too short to get a label anyway."""
+def _score(model: Submodel, flows: HeldOut) -> _Scored:
     scores = np.zeros((len(flows.classes), len(model.classes) + 1))
-    verdicts = Classifier(model, ClassifierSettings(exhaustive=True)).classify(flows.sequences, scores)
-    scored = _Scored(scores, verdicts[VerdictRow.symbols_read], flows.classes, flows.weights)
-    return scored.take(verdicts[VerdictRow.reason] != UnknownReason.TOO_SHORT)
+    verdicts = Scorer(model, ClassifierSettings(exhaustive=True)).classify(flows.sequences, scores)
+    scores[:, :-1][:, np.diff(model.bank.class_bounds)[:-1] == 0] = -np.inf  # the classes that it never saw
+    one_sided = ~flows.sequences.cut(verdicts[VerdictRow.packets_read]).are_two_sided
+    return _Scored(scores, verdicts[VerdictRow.symbols_read], one_sided, flows.classes, flows.weights)
 
 
 def _as_unseen_protocols(flows: _Scored) -> _Scored:
@@ -151,14 +161,14 @@ def _as_unseen_protocols(flows: _Scored) -> _Scored:
 def _find_all_best(flows: _Scored) -> tuple[Array, Array]:
     """Each flow's best class, and its predictors."""
     best, predictors = np.zeros(len(flows.scores), int), np.zeros((len(flows.scores), PREDICTORS))
-    _fill_best(flows.scores, flows.lengths, best, predictors)
+    _fill_best(flows.scores, flows.lengths, flows.one_sided, best, predictors)
     return best, np.nan_to_num(predictors, nan=0.0, neginf=MIN_LOGIT)
 
 
 @kernel
-def _fill_best(scores: Array, lengths: Array, best: Array, predictors: Array) -> None:
+def _fill_best(scores: Array, lengths: Array, one_sided: Array, best: Array, predictors: Array) -> None:
     for i in range(len(scores)):
-        best[i] = find_best(scores[i], lengths[i], predictors[i])
+        best[i] = find_best(scores[i], lengths[i], one_sided[i], predictors[i])
 
 
 def _sigmoid(logits: Array) -> Array:
@@ -170,7 +180,7 @@ def _fit_logistic(predictors: Array, best: Array, is_right: Array, weights: Arra
     """[class, predictor]: ridge regression by Newton's method, with shared slopes and a bias for each class."""
     design = np.hstack((predictors, np.eye(classes)[best]))
     prior = np.append(PRIOR_COEFFICIENTS, np.zeros(classes))
-    ridge = np.append(np.full(PREDICTORS, RIDGE), np.full(classes, CLASS_RIDGE))
+    ridge = np.append(RIDGES, np.full(classes, CLASS_RIDGE))
     fitted = np.zeros_like(prior)
     for _ in range(NEWTON_STEPS):
         p = _sigmoid(design @ fitted)
@@ -182,13 +192,13 @@ def _fit_logistic(predictors: Array, best: Array, is_right: Array, weights: Arra
     return coefficients
 
 
-def fit_cascade(models: list[Model], held: list[HeldOut]) -> Cascade:
+def fit_cascade(models: list[Submodel], held: list[HeldOut]) -> Cascade:
     """The fastest cascade that gives the exhaustive bank's labels."""
 
     def labels(cascade: Cascade) -> Array:
         parts = []
         for model, flows in zip(models, held, strict=True):
-            verdicts = Classifier(replace(model, cascade=cascade)).classify(flows.sequences)
+            verdicts = Scorer(replace(model, cascade=cascade)).classify(flows.sequences)
             parts.append(np.where(verdicts[VerdictRow.reason], NO_CLASS, verdicts[VerdictRow.best]))
         return np.concatenate(parts)
 

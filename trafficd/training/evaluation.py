@@ -9,8 +9,10 @@ import numpy as np
 from trafficd.classify.classifier import Classifier
 from trafficd.classify.model import Model
 from trafficd.config import Config
+from trafficd.core.display import display_name
 from trafficd.core.errors import InputError
 from trafficd.core.rows import Array
+from trafficd.core.sequences import FlowKind
 from trafficd.core.verdicts import CONFIDENT
 from trafficd.protocols import OTHER, UNKNOWN
 from trafficd.training.examples import Examples
@@ -27,19 +29,29 @@ class Answers(NamedTuple):
     best: Array
     confidence: Array
 
+    def take(self, chosen: Array) -> "Answers":
+        return Answers(*(column[chosen] for column in self))
+
 
 def in_terms_of(model: Model, examples: Examples) -> tuple[Examples, list[str]]:
-    """The examples with the model's spelling of their labels, and the labels that it lacks, which become `other`."""
+    """The examples with the model's spelling of their labels, and the labels that it lacks, which become `other`.
+
+    A class counts as lacking on a transport for which the model has not learnt it.
+    """
     spelling = {name.casefold(): name for name in model.classes}
     labels = np.array([spelling.get(label.casefold(), label) for label in examples.labels.tolist()])
-    is_foreign = ~np.isin(labels, [*model.classes, OTHER])
+    is_foreign = labels != OTHER
+    for kind in FlowKind:
+        is_foreign &= ~((examples.kinds == kind) & np.isin(labels, list(model.classes_on(kind.proto))))
     return replace(examples, labels=np.where(is_foreign, OTHER, labels)), np.unique(labels[is_foreign]).tolist()
 
 
 def answer(model: Model, examples: Examples, config: Config) -> Answers:
     """The model's verdicts on these examples."""
     labels, best, confidence, _ = zip(*Classifier(model, config.classifier).predict(examples.sequences), strict=True)
-    return Answers(np.array(labels), np.array(best), np.array(confidence))
+    return Answers(
+        np.array(labels), np.array([name or UNKNOWN for name in best]), np.array([each or 0.0 for each in confidence])
+    )
 
 
 def cross_validate(
@@ -60,7 +72,23 @@ def cross_validate(
 
 
 def score(examples: Examples, answers: Answers) -> dict[str, Any]:
-    """What `evaluate --json` prints. `unknown` is the right answer for `other`, and a wrong one for every class."""
+    """What `evaluate --json` prints: the scores of all that `is_scored_together`, and under `kinds` of each kind."""
+    kinds, together = examples.kinds, is_scored_together(examples)
+    by_kind = {
+        display_name(kind): _score(examples.take(kinds == kind), answers.take(kinds == kind))
+        for kind in map(FlowKind, np.unique(kinds))
+    }
+    return _score(examples.take(together), answers.take(together)) | {"kinds": by_kind}
+
+
+def is_scored_together(examples: Examples) -> Array:
+    """By flow. Connections seen in part seldom get a label, so they are scored apart unless there is nothing else."""
+    is_whole: Array = examples.kinds != FlowKind.PARTIAL_TCP
+    return is_whole if is_whole.any() else ~is_whole
+
+
+def _score(examples: Examples, answers: Answers) -> dict[str, Any]:
+    """`unknown` is the right answer for `other`, and a wrong one for every class."""
     truth, weights = examples.labels, examples.weights
     given = np.where(answers.labels == UNKNOWN, OTHER, answers.labels)
     right, is_real = given == truth, truth != OTHER

@@ -4,14 +4,13 @@ A *group* is flows that are not independent of each other, such as those of one 
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from trafficd.core.rows import Array, Rows
-from trafficd.core.sequences import DataPacket, Sequences
-from trafficd.protocols import TCP
+from trafficd.core.sequences import DataPacket, FlowKind, Sequences, Traits, kinds_of
 
 
 class Example(NamedTuple):
@@ -20,11 +19,11 @@ class Example(NamedTuple):
     label: str  # empty if there is none
     group: str
     packets: Rows[DataPacket]
-    proto: int = TCP
+    traits: Traits = Traits()
 
 
 def sequences_of(examples: list[Example]) -> Sequences:
-    return Sequences.of([example.packets for example in examples], [example.proto for example in examples])
+    return Sequences.of([example.packets for example in examples], [example.traits for example in examples])
 
 
 @dataclass(frozen=True)
@@ -45,24 +44,36 @@ class Examples:
         labels = np.array([spellings.setdefault(example.label.casefold(), example.label) for example in listed], str)
         return Examples(labels, groups, sequences_of(listed))
 
+    @staticmethod
+    def join(parts: list["Examples"]) -> "Examples":
+        """The flows of all the parts, which number their groups alike."""
+        labels, groups = (
+            np.concatenate([part.labels for part in parts]),
+            np.concatenate([part.groups for part in parts]),
+        )
+        return Examples(labels, groups, Sequences.join([part.sequences for part in parts]))
+
     def __len__(self) -> int:
         return len(self.labels)
 
     def __add__(self, other: "Examples") -> "Examples":
         """The flows of both, which share no group."""
-        groups = np.append(self.groups, other.groups + self.groups.max() + 1)
-        sequences = Sequences.join((self.sequences, other.sequences))
-        return Examples(np.append(self.labels, other.labels), groups, sequences)
+        return Examples.join([self, replace(other, groups=other.groups + self.groups.max() + 1)])
 
     def take(self, chosen: Array) -> "Examples":
         """The flows that these indices or this mask choose."""
         return Examples(self.labels[chosen], self.groups[chosen], self.sequences.take(chosen))
 
     @property
+    def kinds(self) -> Array:
+        """The `FlowKind` of each flow."""
+        return kinds_of(self.sequences.traits)
+
+    @property
     def weights(self) -> Array:
-        """Within a class, each group's flows weigh one together."""
+        """Within a class and a kind of flow, each group's flows weigh one together."""
         _, classes = np.unique(self.labels, return_inverse=True)
-        class_and_group = classes * (self.groups.max() + 1) + self.groups
+        class_and_group = (classes * len(FlowKind) + self.kinds) * (self.groups.max(initial=0) + 1) + self.groups
         _, which, sizes = np.unique(class_and_group, return_inverse=True, return_counts=True)
         return 1 / sizes[which]
 

@@ -1,7 +1,7 @@
 """Flow files: JSON Lines of label, group, sizes and gaps, plain or gzipped. `docs/commands.md` has the format."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, BinaryIO
@@ -11,16 +11,22 @@ from isal import igzip
 from msgspec import UNSET, Meta, UnsetType
 
 from trafficd.config import MAX_PACKET_CAP
+from trafficd.core.display import display_name
 from trafficd.core.errors import InputError
-from trafficd.core.sequences import DataPacket, make_sequence
+from trafficd.core.sequences import DataPacket, Ending, Traits, make_sequence
+from trafficd.core.verdicts import UnknownReason
 from trafficd.protocols import MAX_LABEL_LENGTH, TCP, TRANSPORT_NAMES, parse_transport
 from trafficd.storage.text import read_lines
 from trafficd.training.examples import Example, sequences_of
 from trafficd.training.labels import canonical
 
-VERSION = 1
+VERSION = 2  # which adds all that version 1 could not hold: other transports, and connections seen in part
 LINES_AT_ONCE = 4096  # enough that numpy's cost for each call is small
 GZIP_LEVEL = 2  # of ISA-L's 0 to 3: its default
+MISSED = {display_name(reason): reason for reason in (UnknownReason.MID_STREAM, UnknownReason.ONE_WAY)}
+ENDINGS = {display_name(ending): ending for ending in Ending if ending != Ending.UNKNOWN}
+_MISSED_NAMES = {int(reason): name for name, reason in MISSED.items()}
+_ENDING_NAMES = {int(ending): name for name, ending in ENDINGS.items()}
 
 
 class Line(msgspec.Struct, kw_only=True):
@@ -31,7 +37,10 @@ class Line(msgspec.Struct, kw_only=True):
     transport: str | UnsetType = UNSET  # left out for TCP
     sizes: list[int]
     gaps: list[float] | None = None
-    version: int = VERSION
+    ending: str | UnsetType | None = UNSET
+    missed: str | UnsetType | None = UNSET
+    multicast: bool | UnsetType = UNSET
+    version: int = 1
 
 
 def is_flow_file(path: Path) -> bool:
@@ -47,16 +56,33 @@ def read(path: Path) -> Iterator[Example]:
             continue
         try:
             line = decoder.decode(text)
-            if line.version != VERSION:
+            if not 1 <= line.version <= VERSION:
                 raise ValueError(f"format {line.version} needs another release; this reads {VERSION}")
-            proto = TCP if line.transport is UNSET else parse_transport(line.transport)
-            if proto is None:
-                raise ValueError(f"its transport is none of {', '.join(TRANSPORT_NAMES.values())}")
+            traits = _traits_of(line)
             packets = make_sequence(line.sizes, line.gaps)[:MAX_PACKET_CAP]
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise InputError(path, f"line {number} is not a flow: {error}") from error
         group = f"{path}:{number}" if line.group is None else str(line.group)
-        yield Example(canonical(line.label or ""), group, packets, proto)
+        yield Example(canonical(line.label or ""), group, packets, traits)
+
+
+def _traits_of(line: Line) -> Traits:
+    proto = TCP if line.transport is UNSET else parse_transport(line.transport)
+    if proto is None:
+        raise ValueError(f"its transport is none of {', '.join(TRANSPORT_NAMES.values())}")
+    missed, ending = _choice("missed", line.missed, MISSED), _choice("ending", line.ending, ENDINGS)
+    if proto == TCP:
+        return Traits(proto, missed, ending, untimed=line.gaps is None)
+    return Traits(proto, multicast=line.multicast is True, untimed=line.gaps is None)
+
+
+def _choice(key: str, text: str | UnsetType | None, choices: Mapping[str, int]) -> int:
+    """The number of one of these names, or 0 if none is given."""
+    if text is UNSET or not text:
+        return 0
+    if text.lower() not in choices:
+        raise ValueError(f"`{key}` is none of {', '.join(choices)}")
+    return choices[text.lower()]
 
 
 def encode(examples: Iterable[Example]) -> Iterator[bytes]:
@@ -66,15 +92,25 @@ def encode(examples: Iterable[Example]) -> Iterator[bytes]:
         packets, bounds, _ = sequences_of(batch)
         sizes, gaps = packets[DataPacket.size].tolist(), packets[DataPacket.gap].astype(float).round(6).tolist()
         yield encoder.encode_lines(
-            Line(
-                label=example.label or None,
-                group=example.group,
-                transport=UNSET if example.proto == TCP else TRANSPORT_NAMES[example.proto],
-                sizes=sizes[start:stop],
-                gaps=gaps[start:stop],
-            )
+            _to_line(example, sizes[start:stop], gaps[start:stop])
             for example, (start, stop) in zip(batch, itertools.pairwise(bounds.tolist()), strict=True)
         )
+
+
+def _to_line(example: Example, sizes: list[int], gaps: list[float]) -> Line:
+    """Each has the oldest version that can hold it, so that an earlier release refuses what it would misread."""
+    traits = example.traits
+    return Line(
+        label=example.label or None,
+        group=example.group,
+        transport=UNSET if traits.proto == TCP else TRANSPORT_NAMES[traits.proto],
+        sizes=sizes,
+        gaps=None if traits.untimed else gaps,
+        ending=_ENDING_NAMES.get(traits.ending, UNSET),
+        missed=_MISSED_NAMES.get(traits.missed, UNSET),
+        multicast=traits.multicast or UNSET,
+        version=1 if traits.proto == TCP and not traits.missed else VERSION,
+    )
 
 
 def write(file: BinaryIO, path: Path, encoded: Iterable[bytes]) -> int:

@@ -11,7 +11,7 @@ from trafficd.core.errors import InputError
 from trafficd.core.verdicts import CLASSIFIED_NAMES, has_verdict
 from trafficd.logs.connections import LoggedConnection, read_connections
 from trafficd.logs.values import parse_address, parse_port, parse_time
-from trafficd.protocols import APPLICATIONS, MAX_LABEL_LENGTH, OTHER, TCP, UNKNOWN, parse_transport
+from trafficd.protocols import APPLICATIONS, MAX_LABEL_LENGTH, OTHER, TCP, UDP, UNKNOWN, parse_transport, runs_on
 
 START_WITHIN = 60.0  # seconds between a row's start and its connection's: room for retried SYNs and rounded times
 NO_LABEL = {"", "-", "(empty)", "failed", UNKNOWN}  # how Zeek, Suricata and we say so
@@ -68,11 +68,11 @@ class Labels:
             raise InputError(path, f"it labels no {CLASSIFIED_NAMES} connection")
 
     def _add(self, row: LoggedConnection) -> None:
-        """A row that names no transport is of TCP."""
+        """A row that names no transport is of TCP, unless its label is a protocol of UDP alone."""
         label = canonical(row.label)
         if len(label) > MAX_LABEL_LENGTH:
             raise ValueError(f"the label is longer than {MAX_LABEL_LENGTH} characters")
-        proto = parse_transport(row.proto) if row.proto else TCP
+        proto = parse_transport(row.proto) if row.proto else (TCP if runs_on(label, TCP) else UDP)
         if label and proto is not None and has_verdict(proto):
             client = int(parse_address(row.src_ip)), parse_port(row.src_port)
             server = int(parse_address(row.dest_ip)), parse_port(row.dest_port)

@@ -1,4 +1,4 @@
-"""The training set, and the steps that turn some of its flows into a model.
+"""The training set, and the steps that turn it into a submodel.
 
 The constants here were chosen by trial, on the data that `docs/classifier.md` describes. Each says what it trades.
 """
@@ -8,32 +8,39 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import msgspec
 import numpy as np
 
 from trafficd.classify.codebook import Codebook
-from trafficd.classify.model import MAX_CLASSES, Model
+from trafficd.classify.network import Network
+from trafficd.classify.submodel import Submodel
 from trafficd.config import TrainingSettings
 from trafficd.core.errors import InputError
 from trafficd.core.rows import Array
+from trafficd.core.sequences import FlowKind, Sequences
 from trafficd.hmm import fitting
 from trafficd.hmm.bank import MAX_EMISSIONS, MAX_PROFILES, Bank, Component
 from trafficd.hmm.discriminative import LabelledSymbols, MmiSettings, train_mmi
 from trafficd.hmm.mixture import split_class
 from trafficd.hmm.symbols import CHANNELS, Alphabet, Symbols
-from trafficd.protocols import OTHER
+from trafficd.protocols import OTHER, TCP, UDP
+from trafficd.training.augmentation import Variants, make_outliers, make_variants
 from trafficd.training.calibration import CASCADES, FITTING_WEIGHT, LOWEST_THRESHOLD, PRIOR_COEFFICIENTS, HeldOut
 from trafficd.training.examples import Examples
 from trafficd.training.quantizer import channels_of, fit_codebook
+from trafficd.training.second_pass import train_network
 
-FOLDS = 3  # for calibration. Each costs a training, and with two the trial models would see only half the data
-ENOUGH_HELD_OUT = 6000  # flows, for the few numbers that calibration fits; large data needs only a part of one fold
 MIN_HELD_OUT_WEIGHT = 200  # or with a few large groups, the calibration could never leave its prior
+# Datagrams, and connections seen in part, keep less to one order, so that a larger bank earns nothing on them.
+SMALL_LENGTH, SMALL_PROFILES, FEWER_CODEWORDS = 8, {FlowKind.UDP: 256, FlowKind.PARTIAL_TCP: 64}, 4
 
 # Each power lies between 0, at which all count the same, and 1, at which each counts by its size.
 GROUP_POWER = 0.3  # a group of n flows weighs n to this power, so that a chatty capture cannot become its class
-CLASS_POWER = 0.5  # a class's pull in discriminative training is its weight to this power, so that rare ones count
-PRIOR_POWER = 0.5  # and so is its prior, before that
-PROFILE_POWER = 0.7  # and its share of the profiles is its need to this power
+# A class's prior and its pull in training are its weight to a power, so that rare ones count. Most UDP flows are two
+# datagrams, which say so little that the natural priors serve better.
+BANK_POWERS = {TCP: 0.5, UDP: 0.9}
+NETWORK_POWERS = {TCP: 0.7, UDP: 0.9}
+PROFILE_POWER = 0.7  # a class's share of the profiles is its need to this power
 
 PROFILES_PER_ROOT_FLOW = 6  # with more, profiles have too few flows each and learn them by heart
 # Little data leaves room between narrow profiles. So under this many flows, one profile in so many is fitted to a
@@ -48,66 +55,82 @@ JITTER, JITTER_FLOWS = 0.5, 7000  # past so many flows the jitter falls, since r
 Progress = Callable[[float], None]  # hears of each share of the work done
 
 
+def settings_for(kind: FlowKind, settings: TrainingSettings) -> TrainingSettings:
+    """The settings are those of whole TCP connections. A datagram is a whole message, and so a unit of its own."""
+    if kind == FlowKind.TCP:
+        return settings
+    if kind == FlowKind.UDP:
+        features = tuple(name for name in settings.features if name not in ("head", "tail")) or ("size",)
+        settings = msgspec.structs.replace(settings, unit="packet", features=features)
+    return msgspec.structs.replace(
+        settings,
+        length=min(settings.length, SMALL_LENGTH),
+        max_profiles=min(settings.max_profiles, SMALL_PROFILES[kind]),
+        codewords=max(settings.codewords // FEWER_CODEWORDS, 2),
+    )
+
+
+def class_numbers(names: list[str], labels: Array) -> Array:
+    """By the sorted names of the classes, after which `other` comes."""
+    return np.where(labels == OTHER, len(names), np.searchsorted(names, labels))
+
+
+def held_out(examples: Examples, kind: FlowKind, names: list[str], chosen: Array) -> HeldOut:
+    """Some of these examples. Flows of one group are not independent evidence, so here each group counts about once."""
+    classes, by_group = class_numbers(names, examples.labels), examples.weights
+    weights = _balance_classes(by_group, classes, BANK_POWERS[kind.proto])
+    weights *= max(by_group.sum(), min(len(weights), MIN_HELD_OUT_WEIGHT)) / weights.sum()
+    return HeldOut(examples.sequences.take(chosen), classes[chosen], weights[chosen])
+
+
 @dataclass(frozen=True)
 class TrainingSet:
-    """Examples made ready to learn from. Its methods take the indices of the flows that they may use."""
+    """Flows of one kind, made ready to learn from: the real ones, and then those made from them."""
 
-    examples: Examples
+    kind: FlowKind
     settings: TrainingSettings
     names: list[str]  # of the classes, without `other`
+    sequences: Sequences
     classes: Array  # by flow; `other` is the last
     weights: Array  # by flow, with large groups scaled down
     balanced: Array  # the same, with large classes scaled down too, and a mean of one
     codebook: Codebook
     alphabet: Alphabet
-    symbols: Symbols
+    symbols: Symbols  # of the flows that the bank learns from, which are the first
     rng: np.random.Generator
 
     @staticmethod
-    def of(examples: Examples, settings: TrainingSettings) -> "TrainingSet":
-        """Weigh the examples, fit the codebook and encode them."""
-        names = sorted(set(examples.labels.tolist()) - {OTHER})
-        if not 1 <= len(names) <= MAX_CLASSES:
-            raise InputError("the labels", f"they name {len(names)} classes; a model takes 1 to {MAX_CLASSES}")
-        classes = np.where(examples.labels == OTHER, len(names), np.searchsorted(names, examples.labels))
+    def of(examples: Examples, kind: FlowKind, names: list[str], settings: TrainingSettings) -> "TrainingSet":
+        """Weigh and augment the examples, which may be of any kind. Then fit the codebook, and encode them."""
+        rng = np.random.default_rng(settings.seed)
         examples = replace(examples, sequences=examples.sequences.cut(settings.packet_cap))
-        weights = examples.weights ** (1 - GROUP_POWER)
-        balanced = _balance_classes(weights, classes)
-        balanced /= balanced.mean()
-        codebook, alphabet = fit_codebook(examples, balanced, settings)
+        by_group, is_own = examples.weights ** (1 - GROUP_POWER), examples.kinds == kind
+        real = Variants(examples.take(is_own), by_group[is_own])
+        parts = [real]
+        if settings.augment:
+            parts += [*make_variants(examples, by_group, kind, rng), make_outliers(*real, rng)]
+        flows = Examples.join([part.examples for part in parts])
+        classes, weights = class_numbers(names, flows.labels), np.concatenate([part.weights for part in parts])
+        balanced = _balance_classes(weights, classes, BANK_POWERS[kind.proto])
+
+        # A profile scores any beginning of its flows, so for whole connections it is the real ones that teach best.
+        for_bank = np.arange(len(real.weights) if kind == FlowKind.TCP else len(flows))
+        balanced /= balanced[for_bank].mean()
+        codebook, alphabet = fit_codebook(flows.take(for_bank), balanced[for_bank], settings)
         if (len(names) + 1) * len(alphabet) * settings.length > MAX_EMISSIONS:
             raise InputError("training", "the model would be too large; lower `exact_sizes` or `length`")
-        symbols = codebook.encode(examples.sequences, settings.length)
-        rng = np.random.default_rng(settings.seed)
-        return TrainingSet(examples, settings, names, classes, weights, balanced, codebook, alphabet, symbols, rng)
+        symbols = codebook.encode(flows.sequences.take(for_bank), settings.length)
+        return TrainingSet(
+            kind, settings, names, flows.sequences, classes, weights, balanced, codebook, alphabet, symbols, rng
+        )
 
-    def splits(self) -> list[tuple[Array, Array]]:
-        """Flows to learn from and flows to check on, apart by group unless a class has only one."""
-        folds = self.examples.folds(FOLDS, self.rng)
-        for c in np.unique(self.classes):
-            mine = self.classes == c
-            if mine.sum() == 1:
-                folds[mine] = FOLDS  # never held out
-            elif len(np.unique(folds[mine])) == 1:
-                folds[mine] = self.rng.permutation(mine.sum()) % FOLDS
-        splits: list[tuple[Array, Array]] = []
-        for fold in range(FOLDS):
-            seen, unseen = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-            if len(unseen) and sum(len(held) for _, held in splits) < ENOUGH_HELD_OUT:
-                splits.append((seen, self.rng.permutation(unseen)[:ENOUGH_HELD_OUT]))
-        return splits
+    @property
+    def _for_bank(self) -> Array:
+        return np.arange(len(self.symbols.lengths))
 
-    def held_out(self, chosen: Array) -> HeldOut:
-        """Flows of one group are not independent evidence, so here each group counts about once."""
-        by_group = self.examples.weights
-        weights = _balance_classes(by_group, self.classes)
-        weights *= max(by_group.sum(), min(len(weights), MIN_HELD_OUT_WEIGHT)) / weights.sum()
-        sequences = self.examples.sequences.take(chosen)
-        return HeldOut(sequences, self.symbols.take(chosen), self.classes[chosen], weights[chosen])
-
-    def fit_bank(self, chosen: Array, progress: Progress) -> Bank:
+    def fit_bank(self, progress: Progress = lambda _: None) -> Bank:
         """A mixture of profiles for each class, by maximum likelihood."""
-        mixtures = []
+        chosen, mixtures = self._for_bank, []
         for c, max_profiles in enumerate(self._profiles_by_class(chosen)):
             mine = chosen[self.classes[chosen] == c]
             mixtures.append(list(self._fit_mixture(mine, max_profiles)) if len(mine) else [])
@@ -126,9 +149,9 @@ class TrainingSet:
         """The narrow profiles of one class, and then the broad ones."""
         symbols, weights, settings = self.symbols.take(mine), self.weights[mine], self.settings
         pseudocounts = fitting.GAPPED_PRIOR if settings.gapped else fitting.UNGAPPED_PRIOR
-        class_prior = (weights.sum() / self.weights.sum()) ** PRIOR_POWER
+        class_prior = (weights.sum() / self.weights[self._for_bank].sum()) ** BANK_POWERS[self.kind.proto]
         broad = 0
-        if len(self.classes) < BROAD_UNDER_FLOWS:
+        if len(self._for_bank) < BROAD_UNDER_FLOWS:
             broad = round(max_profiles / BROAD_EVERY + 0.3)  # from three profiles on, one is broad
         for count, share in ((max_profiles - broad, 1.0), (broad, BROAD_SHARE)):
             if count == 0:
@@ -146,11 +169,17 @@ class TrainingSet:
 
     @cached_property
     def _usual_lengths(self) -> Array:
-        counts: Array = np.bincount(self.symbols.lengths, self.balanced, self.settings.length + 1) + 1
+        counts: Array = np.bincount(self.symbols.lengths, self.balanced[self._for_bank], self.settings.length + 1) + 1
         return counts / float(counts.sum())
 
-    def make_model(self, bank: Bank, weights: Array, chosen: Array) -> Model:
+    def fit_network(self) -> Network:
+        """The second pass."""
+        weights = _balance_classes(self.weights, self.classes, NETWORK_POWERS[self.kind.proto])
+        return train_network(self.sequences, self.classes, weights, len(self.names) + 1, self.settings, self.rng)
+
+    def make_submodel(self, bank: Bank, weights: Array, network: Network) -> Submodel:
         """The bank with the weights from `fit_weights`, trained discriminatively, and with a default calibration."""
+        chosen = self._for_bank
         by_channel, of_transitions = weights[:CHANNELS], weights[CHANNELS]
         by_codeword = weights[channels_of(self.alphabet)]
         bank = bank.reweighted(by_codeword / FITTING_WEIGHT, of_transitions / FITTING_WEIGHT, GAP_COST)
@@ -159,20 +188,22 @@ class TrainingSet:
             rates=np.sqrt(by_channel / by_channel.max()),
             jitter=JITTER * min(1, JITTER_FLOWS / len(chosen)),
         )
-        flows = LabelledSymbols(self.symbols.take(chosen), self.classes[chosen], self.balanced[chosen])
+        flows = LabelledSymbols(self.symbols, self.classes[chosen], self.balanced[chosen])
         train_mmi(bank, self.alphabet, flows, mmi, self.rng)
-        return Model(
+        return Submodel(
             classes=self.names,
             codebook=self.codebook,
             bank=bank,
+            weights=weights,
+            network=network,
             packet_cap=self.settings.packet_cap,
             cascade=CASCADES[-1],
             coefficients=np.tile(PRIOR_COEFFICIENTS, (len(self.names), 1)),
             min_confidence=LOWEST_THRESHOLD,
-            training={},
+            needs_both_sides=False,
         )
 
 
-def _balance_classes(weights: Array, classes: Array) -> Array:
-    """The weights of flows, scaled so that each class's total is raised to `CLASS_POWER`."""
-    return np.asarray(weights * np.bincount(classes, weights)[classes] ** (CLASS_POWER - 1))
+def _balance_classes(weights: Array, classes: Array, power: float) -> Array:
+    """The weights of flows, scaled so that each class's total is raised to this power."""
+    return np.asarray(weights * np.bincount(classes, weights)[classes] ** (power - 1))

@@ -11,23 +11,25 @@ from trafficd.capture.reader import Reader
 from trafficd.config import FlowSettings
 from trafficd.core.endpoints import CLIENT, SERVER, to_integers
 from trafficd.core.errors import InputError
-from trafficd.core.flows import FlowRow, can_be_labelled, is_final
+from trafficd.core.flows import FlowRow, is_final
 from trafficd.core.rows import Rows, take
-from trafficd.core.sequences import DataPacket
+from trafficd.core.sequences import DataPacket, Traits
 from trafficd.core.times import SECOND
-from trafficd.core.verdicts import has_verdict
+from trafficd.core.verdicts import CLASSIFIED_NAMES, has_verdict
 from trafficd.engine.assembler import FlowAssembler
+from trafficd.protocols import runs_on
 from trafficd.training import flowfile
 from trafficd.training.examples import Example, Examples
 from trafficd.training.labels import ConnectionKey, Labels, canonical
 
 
 class Connection(NamedTuple):
-    """A flow that a model could label: with data, a handshake, and packets in both directions."""
+    """A flow that a model could label: one of TCP or UDP with data."""
 
     key: ConnectionKey
     start: float  # Unix seconds
     packets: Rows[DataPacket]
+    traits: Traits
 
 
 class ConnectionReader:
@@ -40,12 +42,13 @@ class ConnectionReader:
     def read(self, capture: Path) -> Iterator[Connection]:
         """Each capture stands alone."""
         for rows, sequences, _ in self._assembler.flows(self.reader.read(capture)):
-            chosen = np.flatnonzero(can_be_labelled(rows) & is_final(rows))
+            chosen = np.flatnonzero((sequences.lengths > 0) & is_final(rows))
             chosen = chosen[np.argsort(rows[FlowRow.start][chosen], kind="stable")]
             kept, bounds = take(rows, chosen), sequences.bounds.tolist()
             starts = (kept[FlowRow.start] / SECOND).tolist()
-            for i, key, start in zip(chosen.tolist(), _keys(kept), starts, strict=True):
-                yield Connection(key, start, sequences.packets[bounds[i] : bounds[i + 1]])
+            traits = map(Traits._make, sequences.traits[chosen].tolist())
+            for i, key, start, its_traits in zip(chosen.tolist(), _keys(kept), starts, traits, strict=True):
+                yield Connection(key, start, sequences.packets[bounds[i] : bounds[i + 1]], its_traits)
 
 
 def _keys(rows: Rows[FlowRow]) -> Iterator[ConnectionKey]:
@@ -80,8 +83,8 @@ def read_examples(files: Sequence[Path], labels: Labels | None, connections: Con
 def examples_in(
     name: Path, labels: Labels | None, connections: ConnectionReader, base: Path = Path()
 ) -> Iterator[Example]:
-    """With a labels file, a connection that has no row has no label. Without, its capture's folder names it.
-
+    """With a labels file, a connection that has no row has no label. Without, its capture's folder names it,
+    unless that is a protocol of another transport: the lookups in a capture of SSH are not SSH.
     A relative name starts from `base`. The name alone is the group.
     """
     path, group = base / name, str(name).encode(errors="replace").decode()
@@ -90,8 +93,9 @@ def examples_in(
         connections.reader.progress(path.stat().st_size)
         return
     folder = canonical(path.absolute().parent.resolve().name)
-    for key, start, packets in connections.read(path):
-        yield Example(labels.find(path, key, start) if labels else folder, group, packets, key.proto)
+    for key, start, packets, traits in connections.read(path):
+        by_folder = folder if runs_on(folder, key.proto) else ""
+        yield Example(labels.find(path, key, start) if labels else by_folder, group, packets, traits)
 
 
 def require_match(labels: Labels, files: Sequence[Path], matched: int) -> None:
@@ -102,7 +106,8 @@ def require_match(labels: Labels, files: Sequence[Path], matched: int) -> None:
 
 def usable(read: Iterable[Example], source: Path) -> Examples:
     """Those that a model can learn from or be scored on. If there are none, the error names the source."""
-    examples = Examples.of(each for each in read if each.label and len(each.packets) and has_verdict(each.proto))
+    labelled = (each for each in read if each.label and len(each.packets))
+    examples = Examples.of(each for each in labelled if has_verdict(each.traits.proto))
     if not len(examples):
-        raise InputError(source, "found no labelled connection with a handshake and data")
+        raise InputError(source, f"found no labelled {CLASSIFIED_NAMES} flow with data")
     return examples

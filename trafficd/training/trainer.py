@@ -1,72 +1,150 @@
-"""From examples to a model. The whole recipe is first tried on part of them, to calibrate on the rest."""
+"""From examples to a model. For each kind of flow the recipe is first tried on a part, to calibrate on the rest."""
 
 from dataclasses import replace
 
 import msgspec
 import numpy as np
 
+from trafficd.classify.codebook import Feature
 from trafficd.classify.model import Model
+from trafficd.classify.submodel import MAX_CLASSES, Submodel
 from trafficd.config import TrainingSettings
+from trafficd.core.display import display_name
 from trafficd.core.errors import InputError
+from trafficd.core.rows import Array
+from trafficd.core.sequences import FlowKind
+from trafficd.core.verdicts import CONFIDENT
 from trafficd.hmm.symbols import CHANNELS
+from trafficd.protocols import OTHER, TRANSPORT_NAMES
 from trafficd.training import calibration
 from trafficd.training.examples import Examples
 from trafficd.training.provenance import provenance
-from trafficd.training.recipe import FOLDS, Progress, TrainingSet
+from trafficd.training.recipe import Progress, TrainingSet, held_out, settings_for
 
+FOLDS = 3  # for calibration. Each costs a training, and with two the trial models would see only half the data
+ENOUGH_HELD_OUT = 6000  # flows, for the few numbers that calibration fits; large data needs only a part of one fold
+# Partial and one-sided connections are easily mistaken, so they get labels only if so many groups show how easily.
+MIN_DOUBTFUL_GROUPS = 20
 # A class with less gets a warning: it cannot give each fold of the calibration a few flows, or a group of its own.
 THIN_FLOWS, THIN_GROUPS = 10, FOLDS
 
 
 def train(examples: Examples, settings: TrainingSettings, progress: Progress = lambda _: None) -> Model:
     """The same examples and settings give the same model."""
-    data = TrainingSet.of(examples, settings)
-    splits = data.splits()
-    if not splits:
+    classes = len(set(examples.labels.tolist()) - {OTHER})
+    if not 1 <= classes <= MAX_CLASSES:
+        raise InputError("the labels", f"they name {classes} classes; a model takes 1 to {MAX_CLASSES}")
+    kinds = learnable_kinds(examples)
+    if not kinds:
         raise InputError("the labels", "there is only one flow of each class, and calibration needs more")
+
+    flows = np.bincount(examples.kinds)
+    submodels = {}
+    for kind in kinds:
+        share = flows[kind] / flows[kinds].sum()
+        submodels[kind] = _train_submodel(
+            examples,
+            kind,
+            settings_for(kind, settings),
+            lambda done, share=share: progress(done * share),  # type: ignore[misc]
+        )
+    weights = {display_name(kind): _named_weights(submodel) for kind, submodel in submodels.items()}
+    census = _census(examples.take(np.isin(examples.kinds, kinds)))
+    return Model(submodels, provenance(settings=msgspec.to_builtins(settings), weights=weights, examples=census))
+
+
+def learnable_kinds(examples: Examples) -> list[FlowKind]:
+    """Those that have a class to learn, and flows to spare for calibration."""
+    kinds = []
+    for kind in FlowKind:
+        own = examples.take(examples.kinds == kind)
+        names, counts = np.unique(own.labels, return_counts=True)
+        has_enough_groups = kind != FlowKind.PARTIAL_TCP or len(np.unique(own.groups)) >= MIN_DOUBTFUL_GROUPS
+        if (names != OTHER).any() and counts.max() > 1 and has_enough_groups:
+            kinds.append(kind)
+    return kinds
+
+
+def _train_submodel(examples: Examples, kind: FlowKind, settings: TrainingSettings, progress: Progress) -> Submodel:
+    """Examples of other kinds serve only to make variants from."""
+    is_own = examples.kinds == kind
+    own, related = examples.take(is_own), examples.take((examples.kinds == FlowKind.TCP) & ~is_own)
+    if kind != FlowKind.PARTIAL_TCP:
+        related = related.take(np.arange(0))
+    names = sorted({*own.labels.tolist(), *related.labels.tolist()} - {OTHER})
+    splits = _splits(own, np.random.default_rng(settings.seed))
 
     def advance(done: float) -> None:
         progress(done / (len(splits) + 1))
 
-    # Calibrate on trial models. Each bank is let go once it has served, since they are large.
-    held = [data.held_out(unseen) for _, unseen in splits]
-    banks = [data.fit_bank(seen, advance) for seen, _ in splits]
-    weights = calibration.fit_weights(banks, held, data.codebook.features > 0)
-    trials = [data.make_model(banks.pop(0), weights, seen) for seen, _ in splits]
-    coefficients, threshold = calibration.fit_confidence(trials, held, settings.rejection)
-    trials = [replace(trial, coefficients=coefficients, min_confidence=threshold) for trial in trials]
-    cascade = calibration.fit_cascade(trials, held)
-    del trials
-    history = provenance(
-        settings=msgspec.to_builtins(settings),
-        weights=dict(zip(settings.features, weights.tolist(), strict=False)) | {"transitions": float(weights[-1])},
-        examples=_census(examples),
-    )
+    def training_set(seen: Array, unseen: Array, settings: TrainingSettings) -> TrainingSet:
+        unrelated = related.take(~np.isin(related.groups, own.groups[unseen]))
+        return TrainingSet.of(Examples.join([own.take(seen), unrelated]), kind, names, settings)
 
-    # Train on everything, without the channels that earned no weight.
+    # Calibrate on trial submodels. Each bank is let go once it has served, since they are large.
+    held = [held_out(own, kind, names, unseen) for _, unseen in splits]
+    sets = [training_set(seen, unseen, settings) for seen, unseen in splits]
+    banks = [data.fit_bank(advance) for data in sets]
+    weights = calibration.fit_weights(banks, [data.codebook for data in sets], held)
+    trials = [data.make_submodel(banks.pop(0), weights, data.fit_network()) for data in sets]
+    coefficients, threshold = calibration.fit_confidence(trials, held, settings.rejection)
+    one_sided_groups = len(np.unique(own.groups[~own.sequences.are_two_sided]))
+    needs_both_sides = kind == FlowKind.TCP and one_sided_groups < MIN_DOUBTFUL_GROUPS
+    if kind == FlowKind.PARTIAL_TCP:
+        threshold = CONFIDENT
+
+    def calibrated(submodel: Submodel) -> Submodel:
+        return replace(submodel, coefficients=coefficients, min_confidence=threshold, needs_both_sides=needs_both_sides)
+
+    cascade = calibration.fit_cascade([calibrated(trial) for trial in trials], held)
+    del trials, sets
+
+    # Train on everything. The bank goes without the channels that earned no weight.
     useful = np.flatnonzero(weights[:CHANNELS])
     features = tuple(settings.features[channel] for channel in useful)
     weights[:CHANNELS] = np.pad(weights[useful], (0, CHANNELS - len(useful)))
-    data = TrainingSet.of(examples, msgspec.structs.replace(settings, features=features))
-    everything = np.arange(len(examples))
-    model = data.make_model(data.fit_bank(everything, advance), weights, everything)
-    return replace(model, coefficients=coefficients, min_confidence=threshold, cascade=cascade, training=history)
+    data = training_set(np.arange(len(own)), np.arange(0), msgspec.structs.replace(settings, features=features))
+    network = replace(data, settings=settings).fit_network()
+    return replace(calibrated(data.make_submodel(data.fit_bank(advance), weights, network)), cascade=cascade)
+
+
+def _splits(examples: Examples, rng: np.random.Generator) -> list[tuple[Array, Array]]:
+    """Flows to learn from and flows to check on, apart by group unless a class has only one."""
+    folds = examples.folds(FOLDS, rng)
+    for name in np.unique(examples.labels):
+        mine = examples.labels == name
+        if mine.sum() == 1:
+            folds[mine] = FOLDS  # never held out
+        elif len(np.unique(folds[mine])) == 1:
+            folds[mine] = rng.permutation(mine.sum()) % FOLDS
+    splits: list[tuple[Array, Array]] = []
+    for fold in range(FOLDS):
+        seen, unseen = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+        if len(unseen) and sum(len(held) for _, held in splits) < ENOUGH_HELD_OUT:
+            splits.append((seen, rng.permutation(unseen)[:ENOUGH_HELD_OUT]))
+    return splits
 
 
 def thin_classes(examples: Examples) -> list[str]:
     """What the user should be warned of."""
-    census = _census(examples)
-    few_flows = [name for name, count in census.items() if count["flows"] < THIN_FLOWS]
-    few_groups = [name for name, count in census.items() if count["groups"] < THIN_GROUPS and name not in few_flows]
     cautions = []
-    if len(census) == 1:
-        cautions.append(f"every flow is labelled {', '.join(census)}; give --labels, or a folder for each class")
-    if few_flows:
-        cautions.append(f"too thin to trust, with under {THIN_FLOWS} flows: {', '.join(few_flows)}")
-    if few_groups:
-        names = ", ".join(few_groups)
-        cautions.append(f"thin, from under {THIN_GROUPS} captures, so confidence and scores may mislead: {names}")
+    if len(names := np.unique(examples.labels)) == 1:
+        cautions.append(f"every flow is labelled {names[0]}; give --labels, or a folder for each class")
+    for kind in (FlowKind.TCP, FlowKind.UDP):
+        census, transport = _census(examples.take(examples.kinds == kind)), TRANSPORT_NAMES[kind.proto]
+        few_flows = [name for name, count in census.items() if count["flows"] < THIN_FLOWS]
+        few_groups = [name for name, count in census.items() if count["groups"] < THIN_GROUPS and name not in few_flows]
+        if few_flows:
+            cautions.append(f"too thin to trust on {transport}, with under {THIN_FLOWS} flows: {', '.join(few_flows)}")
+        if few_groups:
+            cause = f"from under {THIN_GROUPS} captures, so confidence and scores may mislead"
+            cautions.append(f"thin on {transport}, {cause}: {', '.join(few_groups)}")
     return cautions
+
+
+def _named_weights(submodel: Submodel) -> dict[str, float]:
+    names = [*(display_name(Feature(feature)) for feature in submodel.codebook.features), "transitions"]
+    return {name: weight for name, weight in zip(names, submodel.weights.tolist(), strict=True) if weight}
 
 
 def _census(examples: Examples) -> dict[str, dict[str, int]]:

@@ -4,6 +4,7 @@ import csv
 import functools
 import io
 import logging
+import math
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +15,7 @@ from pyshark.capture.capture import TSharkCrashException
 from pyshark.tshark.output_parser.tshark_xml import TsharkXmlParser
 from pyshark.tshark.tshark import get_tshark_version
 
+from trafficd.config import Timeouts
 from trafficd.core.errors import InputError
 from trafficd.core.packets import ACK, SYN
 from trafficd.protocols import our_name
@@ -29,16 +31,20 @@ FIELDS = {
     "sport": "%uS",
     "dport": "%uD",
     "stream": "%Cus:tcp.stream",
+    "datagrams": "%Cus:udp.stream",
     "epoch": "%Cus:frame.time_epoch",
     "bits": "%Cus:tcp.flags",
     "layers": "%Cus:frame.protocols",
     "proof": "%Cus:tls.record.length or http.request.version or http.response.version",
 }
-# SYNs, and each side's first 8,000 bytes, by when a protocol has shown itself.
-OPENING = "tcp && !icmp && !icmpv6 && (tcp.flags.syn == 1 || (tcp.len > 0 && tcp.seq < 8000 && !_ws.malformed))"
-CARRIERS = {"data", "nbss", "tpkt", "cotp", "tcpcl"}  # layers that name no application
+# SYNs, each side's first 8,000 bytes, by when a protocol has shown itself, and datagrams.
+SEGMENTS = "tcp.flags.syn == 1 || (tcp.len > 0 && tcp.seq < 8000 && !_ws.malformed)"
+OPENING = f"!icmp && !icmpv6 && ({SEGMENTS} || (udp && !tcp && !_ws.malformed))"
+IDLE = Timeouts().datagram  # seconds of silence after which a flow table, unlike tshark, begins a new UDP flow
+CARRIERS = {"data", "udpencap", "nbss", "tpkt", "cotp", "tcpcl"}  # layers that name no application
+TUNNELLED = {"eth", "ip", "ipv6"}
 NEED_PROOF = {"tls", "http"}  # tshark calls anything on their ports a continuation
-COLUMNS = ("capture", "src_ip", "src_port", "dest_ip", "dest_port", "start", "label")
+COLUMNS = ("capture", "proto", "src_ip", "src_port", "dest_ip", "dest_port", "start", "label")
 
 
 class _SummaryParser(TsharkXmlParser):  # type: ignore[misc]
@@ -70,9 +76,11 @@ def require_tshark() -> None:
 
 
 def dissect(capture: Path) -> Iterator[dict[str, str]]:
-    """A row for each connection whose SYN is there and whose protocol tshark names. The first name holds."""
+    """A row for each UDP flow, and each connection with its SYN, whose protocol tshark names. The first name holds."""
     columns = ",".join(f'"{name}","{form}"' for name, form in FIELDS.items())
-    rows: dict[str, dict[str, str]] = {}
+    rows: list[dict[str, str]] = []
+    open_rows: dict[tuple[str, str], dict[str, str]] = {}  # by transport and tshark's number for the flow
+    last_heard: dict[tuple[str, str], float] = {}
     packets = _Summaries(
         str(capture.absolute()),
         keep_packets=False,
@@ -82,29 +90,34 @@ def dissect(capture: Path) -> Iterator[dict[str, str]]:
     )
 
     def note(packet: pyshark.packet.packet_summary.PacketSummary) -> None:
-        flags = int(packet.bits.split(",")[-1], 16)  # of the innermost header
-        if (flags & (SYN | ACK)) == SYN and packet.stream not in rows:
-            rows[packet.stream] = {
-                "src_ip": packet.src,
-                "src_port": packet.sport,
-                "dest_ip": packet.dest,
-                "dest_port": packet.dport,
-                "start": f"{float(packet.epoch):.6f}",
-                "label": "",
-            }
-        if (row := rows.get(packet.stream)) and not row["label"]:
-            row["label"] = _protocol(packet.layers, bool(packet.proof))
+        time = float(packet.epoch)
+        if packet.bits:
+            key = "TCP", packet.stream
+            flags = int(packet.bits.split(",")[-1], 16)  # of the innermost header
+            is_first = (flags & (SYN | ACK)) == SYN and key not in open_rows
+        else:
+            key = "UDP", packet.datagrams
+            is_first = time - last_heard.get(key, -math.inf) > IDLE
+            last_heard[key] = time
+        if is_first:
+            ends = {"src_ip": packet.src, "src_port": packet.sport, "dest_ip": packet.dest, "dest_port": packet.dport}
+            open_rows[key] = {"proto": key[0], **ends, "start": f"{time:.6f}", "label": ""}
+            rows.append(open_rows[key])
+        if (row := open_rows.get(key)) and not row["label"]:
+            row["label"] = _protocol(packet.layers, key[0].lower(), bool(packet.proof))
 
     try:
         packets.apply_on_packets(note)
     except TSharkCrashException:
         log.warning("%s: tshark stopped before the end", capture)
-    return (row for row in rows.values() if row["label"])
+    return (row for row in rows if row["label"])
 
 
-def _protocol(layers: str, proven: bool) -> str:
-    """The first application above TCP in a list such as `eth:ip:tcp:nbss:smb2`, by our name, or nothing."""
-    above = layers.rpartition(":tcp")[2].split(":")[1:]
+def _protocol(layers: str, transport: str, proven: bool) -> str:
+    """The first application above the transport in a list such as `eth:ip:tcp:nbss:smb2`, by our name, or nothing."""
+    above = layers.rpartition(f":{transport}:")[2].split(":") if f":{transport}:" in layers else []
+    if not TUNNELLED.isdisjoint(above):  # a flow table would see the packet inside, and not this one
+        return ""
     name = next((name for name in above if name not in CARRIERS), "")
     return "" if name in NEED_PROOF and not proven else our_name(name)
 

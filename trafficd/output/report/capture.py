@@ -13,12 +13,12 @@ from trafficd.core.endpoints import to_address
 from trafficd.core.verdicts import CONFIDENT
 from trafficd.inventory.services import Inventory
 from trafficd.output.alerts import FirstAlerts, format_time
-from trafficd.output.counters import Totals, classified_flows
+from trafficd.output.counters import Totals
 from trafficd.output.quality import remarks
 from trafficd.output.report.charts import alarm_chart, traffic_chart
 from trafficd.output.report.digest import Digest, UnknownGroup
 from trafficd.output.report.page import Section, render
-from trafficd.protocols import PORT_OWNERS, usual_ports
+from trafficd.protocols import TRANSPORT_NAMES
 
 # As much as a person will read. They also keep the page under 1 MB.
 MAX_ROWS, MAX_GROUPS, MAX_INPUTS_NAMED, MAX_WARNINGS, MAX_PORTS_NAMED = 100, 25, 3, 10, 3
@@ -76,6 +76,10 @@ def _how_many_shown(shown: int, count: int) -> str:
     return f" The first {shown:,} of {count:,} are shown." if shown < count else ""
 
 
+def _port(proto: int, port: int) -> str:
+    return f"{port}/{TRANSPORT_NAMES[proto].lower()}"
+
+
 def _traffic(digest: Digest, totals: Totals) -> Section:
     bins, series, amounts = digest.timeline.cells()
     if not len(bins):
@@ -83,6 +87,8 @@ def _traffic(digest: Digest, totals: Totals) -> Section:
     low, high = np.quantile(bins, [STRAY_SHARE, 1 - STRAY_SHARE], method="nearest")
     kept = abs(bins - bins.clip(low, high)) <= STRAY_DISTANCE * (high - low + 1)
     text = "By protocol over time, in UTC."
+    if named := format_counts(totals.stats["trafficd"]["bases"]):
+        text += f" Flows named by: {named}."
     if not kept.all():
         text += " A little, far from the rest in time, is not drawn."
     chart = traffic_chart(digest.series, digest.timeline.width, bins[kept], series[kept], amounts[:, kept])
@@ -102,40 +108,40 @@ def _incidents(alerts: FirstAlerts, alarms: int, notices: int) -> Section:
 
 def _services(inventory: Inventory) -> Section:
     rows = [
-        (service.host, str(service.port), service.label, service.flows, decimal(service.bytes), service.former or "-")
-        for service in itertools.islice(inventory.services(), MAX_ROWS)
+        (each.host, _port(each.proto, each.port), each.label, each.flows, decimal(each.bytes), each.former or "-")
+        for each in itertools.islice(inventory.services(), MAX_ROWS)
     ]
-    text = "No connection was seen whole with data both ways."
+    text = "No flow was seen well enough to show a service."
     if rows:
-        text = "Each server and port that exchanged data, busiest first, by the consensus of its connections."
+        text = "Each server and port that exchanged data, busiest first, by the consensus of its flows' shapes."
         text += _how_many_shown(len(rows), len(inventory))
-    return Section("Services", text, tables=[Table("Server|>Port|Protocol|>Connections|>Bytes|Changed from", rows)])
+    return Section("Services", text, tables=[Table("Server|>Port|Protocol|>Flows|>Bytes|Changed from", rows)])
 
 
 def _unexpected_ports(digest: Digest) -> Section:
     ranked = digest.on_unusual_ports.most_common()
-    ranked.sort(key=lambda item: (item[0].proto, item[0].port) not in PORT_OWNERS)
+    ranked.sort(key=lambda item: not digest.ports.owners_of(item[0].proto, item[0].port))
     rows = []
-    for (version, high, low, proto, port, best), flows in ranked[:MAX_ROWS]:
-        name, owner = digest.classes[best], PORT_OWNERS.get((proto, port), "-")
-        usual = ", ".join(map(str, usual_ports(name, proto)[:MAX_PORTS_NAMED]))
-        rows.append((to_address(version, high, low), str(port), name, flows, owner, usual))
+    for (version, high, low, _, proto, port, best), flows in ranked[:MAX_ROWS]:
+        owners = ", ".join(digest.ports.owners_of(proto, port)) or "-"
+        usual = ", ".join(map(str, digest.ports.ports_of(best, proto)[:MAX_PORTS_NAMED]))
+        rows.append((to_address(version, high, low), _port(proto, port), digest.classes[best], flows, owners, usual))
     text = "No confident label was away from its usual ports."
     if rows:
         text = f"Labels with confidence of {CONFIDENT} or more away from their usual ports; first, those on another's."
         text += _how_many_shown(len(rows), len(ranked))
-    table = Table("Server|>Port|Protocol|>Connections|Port is for|Usual ports", rows)
+    table = Table("Server|>Port|Protocol|>Flows|Port is for|Usual ports", rows)
     return Section("Unexpected ports", text, tables=[table])
 
 
 def _unknowns(digest: Digest) -> Section:
     ranked = sorted(digest.unknown_groups.values(), key=lambda group: -group.flows)
     rows = [_group_row(group, digest.classes) for group in ranked[:MAX_GROUPS]]
-    text = "Every connection has a label."
+    text = "Every flow with data has a name."
     if rows:
         text = (
-            "Connections with no label, grouped by the reason and by the directions and rough sizes of their first"
-            " bursts (→ is from the client). To see an example, give its id to trafficd explain --flow."
+            "Flows with data but no name, grouped by why they have no label and by the directions and rough sizes of"
+            " their first bursts (→ is from the client). To see an example, give its id to trafficd explain --flow."
         )
         text += _how_many_shown(len(rows), len(ranked))
     table = Table(">Flows|Reason|Example's bursts|Nearest|Server ports|Example", rows)
@@ -144,16 +150,17 @@ def _unknowns(digest: Digest) -> Section:
 
 def _group_row(group: UnknownGroup, classes: list[str]) -> tuple[object, ...]:
     bursts = "  ".join(f"{'→' if size > 0 else '←'}{abs(size):,}" for size in group.bursts) or "-"
-    ports = ", ".join(str(port) for port, _ in group.ports.most_common(MAX_PORTS_NAMED))
+    ports = ", ".join(_port(group.proto, port) for port, _ in group.ports.most_common(MAX_PORTS_NAMED))
     if len(group.ports) > MAX_PORTS_NAMED:
         ports += " …"
     nearest = next((classes[c] for c, _ in group.best_classes.most_common(1)), "-")
-    return group.flows, display_name(group.reason), bursts, nearest, ports, str(group.example)
+    reason = display_name(group.reason) if group.reason else "weak label"
+    return group.flows, reason, bursts, nearest, ports, str(group.example)
 
 
 def _quality(totals: Totals, flaws: list[str]) -> Section:
     stats, ours = totals.stats, totals.stats["trafficd"]
-    packets, connections = stats["decoder"]["pkts"], classified_flows(stats)
+    packets, connections = stats["decoder"]["pkts"], stats["flow"]["tcp"]
     counts = [("Packets in flows", ours["in_flows"], packets)]
     counts += [(f"Packets skipped: {why}", count, packets) for why, count in ours["skipped"].items() if count]
     counts += [(f"Connections seen {why}", ours["unknown"][why], connections) for why in ("mid-stream", "one-way")]

@@ -18,9 +18,9 @@ BINS = 10  # of confidence, as is usual in a reliability diagram
 def evaluation_page(
     title: str, truth: Array, answers: tuple[Array, Array, Array], cautions: list[str], tables: Sequence[Table]
 ) -> bytes:
-    """`answers` has each flow's label, best class and confidence. The tables are of classes, confusions and totals."""
+    """`answers` has each flow's label, best class and confidence. The tables are as `evaluate` prints them."""
     labels, best, confidence = answers
-    classes, confusions, overall = tables
+    classes, confusions, overall, kinds = tables
     facts = {
         "Flows": len(truth),
         "Classes": len(set(truth.tolist()) - {OTHER}),
@@ -33,7 +33,7 @@ def evaluation_page(
     sections = [
         Section("Confusion matrix", matrix, _confusion_chart(truth, labels), [confusions]),
         Section("Calibration", curve, _calibration_chart(confidence, best == truth)),
-        Section("Scores", scores, tables=[overall, classes]),
+        Section("Scores", scores, tables=[overall, kinds, classes]),
     ]
     return render(title, "Evaluation", facts, sections, [f"Caution: {caution}." for caution in cautions])
 

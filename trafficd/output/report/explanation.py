@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from trafficd.classify.codebook import Unit, signed_sizes
 from trafficd.classify.explanation import Explanation
-from trafficd.classify.model import Model
+from trafficd.classify.submodel import Submodel
 from trafficd.core.display import Table
 from trafficd.core.endpoints import CLIENT, SERVER
 from trafficd.core.rows import Array
@@ -27,15 +27,15 @@ CAPTION = (
 
 
 def explanation_page(
-    title: str, summary: str, model: Model, why: Explanation | None, tables: Mapping[str, tuple[str, Table]]
+    title: str, summary: str, why: Explanation | None, tables: Mapping[str, tuple[str, Table]]
 ) -> bytes:
-    """`why` is None for a flow without data. `tables` has a caption and a table under each heading."""
-    sections = [Section("The flow against its profile", CAPTION, _alignment_chart(model, why))] if why else []
+    """`why` is None for a flow that was not scored. `tables` has a caption and a table under each heading."""
+    sections = [Section("The flow against its profile", CAPTION, _alignment_chart(why.submodel, why))] if why else []
     sections += [Section(name, text, tables=[table]) for name, (text, table) in tables.items()]
     return render(title, summary, {}, sections)
 
 
-def _expected_sizes(model: Model, profile: int, side: int) -> Array:
+def _expected_sizes(model: Submodel, profile: int, side: int) -> Array:
     """[band of sizes, column]: the best score that a unit from this side could have there, by the first channel."""
     bank, columns = model.bank, model.bank.columns[profile]
     units = Unit.zeros(10**DECADES)
@@ -52,7 +52,7 @@ def _expected_sizes(model: Model, profile: int, side: int) -> Array:
     return np.asarray(best_in_band + into_matches[np.arange(columns), state_before, side])
 
 
-def _alignment_chart(model: Model, why: Explanation) -> Figure:
+def _alignment_chart(model: Submodel, why: Explanation) -> Figure:
     figure = new_figure(5.6)
     fit, gains = figure.subplots(2, sharex=True, height_ratios=(3, 1))
     heat = np.vstack((_expected_sizes(model, why.profile, SERVER)[::-1], _expected_sizes(model, why.profile, CLIENT)))

@@ -97,7 +97,7 @@ def replay_task(files: list[Path], job: ReplayJob) -> TaskResult[ReplaySummary]:
     """Replay one sensor's files. A bad model or baseline raises its `InputError`, which reaches the user."""
     result = TaskResult[ReplaySummary]()
     alerts: list[Alert] = []
-    setup = Setup(job.config, *_load(job.model, job.baseline))
+    setup = Setup.of(job.config, *_load(job.model, job.baseline))
     outputs = Outputs(result.add if job.config.eve else None, alerts.append)
     pipeline = replay(files, setup, outputs, result.make_reader(job.protected_output))
     result.value = ReplaySummary(pipeline.totals(), alerts)

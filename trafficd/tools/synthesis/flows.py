@@ -1,12 +1,10 @@
 """From a class's profiles to sizes and gaps: the codebook, run backwards."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from trafficd.classify.classifier import Classifier
 from trafficd.classify.codebook import (
     CELLS_PER_LOG_GAP,
     EXACT_SIZES,
@@ -17,22 +15,23 @@ from trafficd.classify.codebook import (
     Unit,
 )
 from trafficd.classify.model import Model
+from trafficd.classify.scoring import Scorer
 from trafficd.core import ragged
-from trafficd.core.display import display_name
 from trafficd.core.endpoints import CLIENT, SERVER
 from trafficd.core.errors import InputError
 from trafficd.core.rows import Array, Rows
-from trafficd.core.sequences import DataPacket, Sequences
+from trafficd.core.sequences import DataPacket, Ending, FlowKind, Sequences, TraitRow
 from trafficd.core.verdicts import UnknownReason, VerdictRow
 from trafficd.hmm.sampling import Sampler
-from trafficd.hmm.symbols import CHANNELS, Symbols
-from trafficd.protocols import TCP
+from trafficd.hmm.symbols import Symbols
+from trafficd.protocols import our_name
 
 MSS = 1460  # bytes, as on Ethernet
 MAX_PACKET = 65_000  # bytes; with its headers it still fits in an IP datagram
 MAX_BURST = 200_000  # bytes; any more would be cut off by the packet cap
 GAP_IN_BURST = SHORTEST_GAP / 2  # seconds: too short for the classifier to see
 USUAL_GAP = 0.02  # seconds between bursts, as on a regional path, if the model does not use time
+LONGEST_SILENCE = 50.0  # seconds in a UDP flow; by default a longer one than 60 would end it
 DRAWS = 2000  # at once, so that numpy's cost for each call is small
 MIN_KEPT, GRACE = 0.002, 10  # drawing is given up once so many flows fewer than this share have been kept
 ONE_SIDED_SHARE = 0.8  # of a class's draws, above which it is taken to be one-sided by nature
@@ -57,17 +56,22 @@ class _Preimages(NamedTuple):
 class Synthesizer:
     """Draws flows of one class."""
 
-    def __init__(self, model: Model, label: str) -> None:
-        names = [name.casefold() for name in model.classes]
-        if label.casefold() not in names:
+    def __init__(self, model: Model, label: str, kind: FlowKind | None = None) -> None:
+        """Without a kind, the flows are of TCP if the model has the class on that."""
+        spellings = {name.casefold(): name for name in model.classes}
+        self.label = spellings.get(label.casefold()) or spellings.get(our_name(label.casefold()), "")
+        if not self.label:
             raise InputError(label, f"the model has no such class; it has {', '.join(model.classes)}")
-        self._model = model
-        self.class_number = names.index(label.casefold())
-        self.label = model.classes[self.class_number]
+        wanted = [FlowKind.TCP, FlowKind.UDP] if kind is None else [kind]
+        kinds = [each for each in wanted if each in model.submodels and self.label in model.submodels[each].classes]
+        if not kinds:
+            raise InputError(label, f"the model does not have this class on {' or '.join(k.name for k in wanted)}")
+        self._kind, self._submodel = kinds[0], model.submodels[kinds[0]]
+        self._class = self._submodel.classes.index(self.label)
         self.drawn = self.kept = 0  # flows
-        self.one_sided = False  # such flows are never labelled, so it is enough that their class is `best`
+        self.one_sided = False  # this model never labels such flows, so it is enough that their class is `best`
 
-        codebook = model.codebook
+        codebook = self._submodel.codebook
         self._preimages: dict[tuple[int, int], _Preimages] = {}  # by channel and side
         for channel in np.flatnonzero(codebook.features).tolist():
             for side in (CLIENT, SERVER):
@@ -76,23 +80,23 @@ class Synthesizer:
                 order = np.argsort(codes, kind="stable")
                 self._preimages[channel, side] = _Preimages(codes[order], units[order])
         subalphabets = {key: np.unique(codes) for key, (codes, _) in self._preimages.items()}
-        self._sampler = Sampler(model.bank, subalphabets, _training_weights(model), codebook.bursts)
+        self._sampler = Sampler(self._submodel.bank, subalphabets, self._submodel.weights, codebook.bursts)
 
     def flows(self, count: int, rng: np.random.Generator) -> Iterator[Sequences]:
         """Profiles are smoothed, and overlap. So draws are kept only if the model gives them their label."""
-        classifier = Classifier(self._model)
-        has_profiles = self.class_number in self._model.bank.classes
+        scorer = Scorer(self._submodel)
+        has_profiles = self._class in self._submodel.bank.classes
         while count > 0:
             if not has_profiles or self.kept < MIN_KEPT * self.drawn - GRACE:
                 cause = "hardly any flow drawn from this class gets its label, so none was written"
                 raise InputError(self.label, cause)
-            drawn = self._to_sequences(self._sampler.draw(self.class_number, DRAWS, rng), rng)
-            verdicts = classifier.classify(drawn)
+            drawn = self._to_sequences(self._sampler.draw(self._class, DRAWS, rng), rng)
+            verdicts = scorer.classify(drawn)
             reasons = verdicts[VerdictRow.reason]
-            if not self.drawn:
+            if not self.drawn and self._submodel.needs_both_sides:
                 self.one_sided = bool(np.mean(reasons == UnknownReason.TOO_SHORT) > ONE_SIDED_SHARE)
             expected = UnknownReason.TOO_SHORT if self.one_sided else UnknownReason.NONE
-            kept = np.flatnonzero((verdicts[VerdictRow.best] == self.class_number) & (reasons == expected))
+            kept = np.flatnonzero((verdicts[VerdictRow.best] == self._class) & (reasons == expected))
             self.drawn += DRAWS
             self.kept += len(kept)
             if len(kept):
@@ -109,7 +113,7 @@ class Synthesizer:
             first = np.searchsorted(preimages.codes, symbols.codes[mine, channel], "left")
             after_last = np.searchsorted(preimages.codes, symbols.codes[mine, channel], "right")
             picked = rng.integers(first, after_last)
-            for field in FIELDS[Feature(self._model.codebook.features[channel])]:
+            for field in FIELDS[Feature(self._submodel.codebook.features[channel])]:
                 units[field][mine] = preimages.units[field][picked]
         return units
 
@@ -117,7 +121,7 @@ class Synthesizer:
         """The packets of units that would give these symbols."""
         units = self._to_units(symbols, rng)
         sizes, counts = units[Unit.size], np.ones(len(units), int)
-        if self._model.codebook.bursts:
+        if self._submodel.codebook.bursts:
             sizes, counts = _split_bursts(units)
         first_packets = ragged.bounds_of(counts)
         packets = DataPacket.zeros(len(sizes))
@@ -126,8 +130,20 @@ class Synthesizer:
         within_cell = rng.uniform(0.1, 0.9, len(units))  # clear of the edges, which rounding could cross
         gaps = SHORTEST_GAP * np.exp((units[Unit.gap] + within_cell) / CELLS_PER_LOG_GAP)
         packets[DataPacket.gap][first_packets[:-1]] = np.where(symbols.positions > 0, gaps.round(6), 0)
-        transports = np.full(len(symbols.lengths), TCP, np.uint8)
-        return Sequences(packets, first_packets[symbols.bounds], transports).cut(self._model.packet_cap)
+        flows = Sequences(packets, first_packets[symbols.bounds], TraitRow.zeros(len(symbols.lengths)))
+        self._complete(flows, rng)
+        return flows.cut(self._submodel.packet_cap)
+
+    def _complete(self, flows: Sequences, rng: np.random.Generator) -> None:
+        """Draw the traits, which no profile knows, and make the flows such as a flow table would yield."""
+        flows.traits[TraitRow.proto] = self._kind.proto
+        heads = rng.random(len(flows.traits)) < 0.5
+        if self._kind == FlowKind.TCP:
+            flows.traits[TraitRow.ending] = np.where(heads, Ending.CLIENT_FIN, Ending.SERVER_FIN)
+        else:
+            flows.make_first_senders_clients()
+            flows.traits[TraitRow.multicast] = heads & ~flows.are_two_sided
+            flows.packets[DataPacket.gap] = np.minimum(flows.packets[DataPacket.gap], LONGEST_SILENCE)
 
 
 def _every_unit(feature: Feature, side: int, bursts: bool) -> Rows[Unit]:
@@ -156,13 +172,3 @@ def _split_bursts(units: Rows[Unit]) -> tuple[Array, Array]:
     sizes = np.column_stack((head, np.full(len(units), MSS), remainder, tail))
     repeats = np.column_stack((head > 0, full_segments, remainder > 0, tail > 0))
     return np.repeat(sizes.ravel(), repeats.ravel()), repeats.sum(axis=1)
-
-
-def _training_weights(model: Model) -> Array:
-    """What training multiplied each channel's scores by, and last the transitions'. A model need not say."""
-    names = [display_name(Feature(feature)) for feature in model.codebook.features]
-    weights = np.ones(CHANNELS + 1)
-    for i, name in enumerate([*names, "transitions"]):
-        with suppress(LookupError, TypeError, ValueError, OverflowError):
-            weights[i] = float(model.training["weights"][name])
-    return np.where((weights > 0) & (weights < 1), weights, 1)

@@ -1,10 +1,10 @@
-"""Sizes and gaps as whole TCP connections in a pcap file. Payload is zeros, and addresses are reserved for tests."""
+"""Sizes and gaps as TCP connections or UDP flows in a pcap file, with zeros for payload and addresses for tests."""
 
 import struct
 from collections.abc import Iterable
 from ipaddress import ip_network
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -15,13 +15,14 @@ from trafficd.core.endpoints import CLIENT, SERVER
 from trafficd.core.frames import Frame, LinkType
 from trafficd.core.packets import ACK, FIN, PSH, SYN
 from trafficd.core.rows import Array
-from trafficd.core.sequences import DataPacket, Sequences
-from trafficd.decode.internet import IPV4_HEADER, TCP_HEADER
+from trafficd.core.sequences import DataPacket, Ending, Sequences, TraitRow
+from trafficd.decode.internet import IPV4_HEADER, TCP_HEADER, UDP_HEADER
 from trafficd.decode.layers import ETHERTYPE_IPV4
-from trafficd.protocols import TCP
+from trafficd.protocols import TCP, UDP
 from trafficd.storage.formats import PCAP_MICRO
 
 CLIENTS, SERVERS = ip_network("198.18.0.0/15"), ip_network("192.0.2.0/24")  # RFC 2544 and RFC 5737
+GROUPS = ip_network("233.252.0.0/24")  # in place of the servers, for multicast: RFC 5771
 FIRST_PORT, PORTS = 62000, 887  # no dissector claims these. A prime number of them, so that pairs repeat late
 MAC_PREFIX = list(b"\x02synt")  # of both addresses: locally administered, and how `is_synthetic` knows our frames
 
@@ -31,45 +32,49 @@ REPLY_DELAY = 20e-6  # seconds before a packet with no data: too short to change
 FLOWS_AT_ONCE = 250  # their payload is in memory together, up to 70 kB each
 
 OPENING = ((CLIENT, SYN), (SERVER, SYN | ACK), (CLIENT, ACK))
-CLOSING = ((CLIENT, FIN | ACK), (SERVER, FIN | ACK), (CLIENT, ACK))
+CLOSING = ((CLIENT, FIN | ACK), (SERVER, FIN | ACK), (CLIENT, ACK))  # the sides are swapped if the server closes
 ETHERNET_HEADER = 14
 VERSION_AND_LENGTH, DONT_FRAGMENT, TTL, WINDOW = 0x4500, 0x4000, 64, 0xFFFF
 
 FILE_HEADER = struct.pack("<IHHiIII", PCAP_MICRO, 2, 4, 0, 0, USUAL_MAX_FRAME, LinkType.ETHERNET)
 
 # A frame up to its payload, as it lies in the file: unaligned and in both byte orders, which a `Row` cannot be.
-HEADERS = np.dtype(
-    [
-        # pcap
-        ("time", "<u4", 2),  # seconds and microseconds
-        ("lengths", "<u4", 2),  # captured, and on the wire
-        # Ethernet
-        ("macs", "u1", (2, 6)),  # the receiver's first
-        ("ethertype", ">u2"),
-        # IPv4
-        ("version", ">u2"),  # with the header's length and the type of service
-        ("length", ">u2"),
-        ("fragment", ">u4"),  # with the id
-        ("ttl", "u1"),
-        ("proto", "u1"),
-        ("ip_checksum", ">u2"),
-        ("hosts", ">u4", 2),  # the sender's first
-        # TCP
-        ("ports", ">u2", 2),
-        ("seq", ">u4"),
-        ("ack", ">u4"),
-        ("flags", ">u2"),  # with the header's length
-        ("window", ">u2"),
-        ("tcp_checksum", ">u2"),
-        ("urgent", ">u2"),
-    ]
-)
+IP_FIELDS: list[Any] = [
+    # pcap
+    ("time", "<u4", 2),  # seconds and microseconds
+    ("lengths", "<u4", 2),  # captured, and on the wire
+    # Ethernet
+    ("macs", "u1", (2, 6)),  # the receiver's first
+    ("ethertype", ">u2"),
+    # IPv4
+    ("version", ">u2"),  # with the header's length and the type of service
+    ("length", ">u2"),
+    ("fragment", ">u4"),  # with the id
+    ("ttl", "u1"),
+    ("proto", "u1"),
+    ("ip_checksum", ">u2"),
+    ("hosts", ">u4", 2),  # the sender's first
+]
+TCP_FIELDS: list[Any] = [
+    ("ports", ">u2", 2),
+    ("seq", ">u4"),
+    ("ack", ">u4"),
+    ("flags", ">u2"),  # with the header's length
+    ("window", ">u2"),
+    ("checksum", ">u2"),
+    ("urgent", ">u2"),
+]
+UDP_FIELDS: list[Any] = [("ports", ">u2", 2), ("udp_length", ">u2"), ("checksum", ">u2")]
+HEADERS = {TCP: np.dtype(IP_FIELDS + TCP_FIELDS), UDP: np.dtype(IP_FIELDS + UDP_FIELDS)}
+HEADER_LENGTHS = {TCP: TCP_HEADER, UDP: UDP_HEADER}
 
 
 class _Script(NamedTuple):
-    """Every packet of some connections, one connection after another. All but `bounds` are by packet."""
+    """Every packet of some flows, one flow after another. From `sides` on, the arrays are by packet."""
 
+    proto: int
     bounds: Array
+    multicast: Array  # by flow
     sides: Array
     flags: Array
     sizes: Array  # of the payload
@@ -94,18 +99,19 @@ class _Script(NamedTuple):
 
 
 def write_pcap(file: BinaryIO, batches: Iterable[Sequences], server: int, port: int, rng: np.random.Generator) -> None:
-    """Connections to one port of the server with this number, each from a client of its own.
+    """Flows of one transport to one port of the server with this number, each from a client of its own.
 
     Clients are numbered from a random start, so that two files can be replayed together.
     """
     file.write(FILE_HEADER)
     next_client, now = int(rng.integers(1 << 40)), 0.0
-    service = int(SERVERS[1]) + server % (SERVERS.num_addresses - 2), port
+    service = 1 + server % (SERVERS.num_addresses - 2), port
     for batch in batches:
         total = len(batch.lengths)
         for first in range(0, total, FLOWS_AT_ONCE):
             count = min(FLOWS_AT_ONCE, total - first)
-            script = _make_script(batch.take(np.arange(first, first + count)))
+            flows = batch.take(np.arange(first, first + count))
+            script = _datagram_script(flows) if flows.traits[0].proto == UDP else _connection_script(flows)
             starts = np.cumsum(rng.exponential(FLOW_INTERVAL, count))
             times = script.running_total(script.delays) + now + starts[script.flows]
             headers = _make_headers(script, next_client, service, rng)
@@ -117,13 +123,23 @@ def write_pcap(file: BinaryIO, batches: Iterable[Sequences], server: int, port: 
             now = times.max()
 
 
-def _make_script(sequences: Sequences) -> _Script:
+def _datagram_script(sequences: Sequences) -> _Script:
+    sizes, gaps = sequences.packets[DataPacket.size].astype(int), sequences.packets[DataPacket.gap].astype(float)
+    sides, multicast = np.where(sizes > 0, CLIENT, SERVER), sequences.traits[TraitRow.multicast]
+    return _Script(UDP, sequences.bounds, multicast, sides, np.zeros_like(sizes), abs(sizes), gaps)
+
+
+def _connection_script(sequences: Sequences) -> _Script:
     """A handshake, then each data packet with its acknowledgement at once, and a close."""
     bounds = ragged.bounds_of(len(OPENING) + 2 * sequences.lengths + len(CLOSING))
     sides, flags, sizes = np.zeros((3, bounds[-1]), int)
-    for firsts, packets in ((bounds[:-1], OPENING), (bounds[1:] - len(CLOSING), CLOSING)):
+    server_closes = sequences.traits[TraitRow.ending] == Ending.SERVER_FIN
+    for firsts, packets, swapped in (
+        (bounds[:-1], OPENING, False),
+        (bounds[1:] - len(CLOSING), CLOSING, server_closes),
+    ):
         for i, (side, its_flags) in enumerate(packets):
-            sides[firsts + i] = side
+            sides[firsts + i] = np.where(swapped, 1 - side, side)
             flags[firsts + i] = its_flags
 
     in_between = np.flatnonzero(flags == 0)
@@ -136,13 +152,13 @@ def _make_script(sequences: Sequences) -> _Script:
     flags[acks] = ACK
     delays = np.full(bounds[-1], REPLY_DELAY)
     delays[data] = np.maximum(sequences.packets[DataPacket.gap] - REPLY_DELAY, REPLY_DELAY)  # less its ack's
-    return _Script(bounds, sides, flags, sizes, delays)
+    return _Script(TCP, bounds, sequences.traits[TraitRow.multicast], sides, flags, sizes, delays)
 
 
 def _make_headers(script: _Script, first_client: int, service: tuple[int, int], rng: np.random.Generator) -> Array:
-    """All but their times."""
-    headers = np.zeros(len(script.sides), HEADERS)
-    ip_lengths = IPV4_HEADER + TCP_HEADER + script.sizes
+    """All but their times. `service` is the server's number within its network, and its port."""
+    headers = np.zeros(len(script.sides), HEADERS[script.proto])
+    ip_lengths = IPV4_HEADER + HEADER_LENGTHS[script.proto] + script.sizes
     headers["lengths"] = ETHERNET_HEADER + ip_lengths[:, None]
     headers["macs"][:, :, :-1] = MAC_PREFIX
     headers["macs"][:, :, -1] = np.column_stack((2 - script.sides, 1 + script.sides))  # the client is 1, the server 2
@@ -153,14 +169,18 @@ def _make_headers(script: _Script, first_client: int, service: tuple[int, int], 
     headers["length"] = ip_lengths
     headers["fragment"] = DONT_FRAGMENT
     headers["ttl"] = TTL
-    headers["proto"] = TCP
-    headers["hosts"] = script.sender_first(int(CLIENTS[1]) + clients % (CLIENTS.num_addresses - 2), server)
+    headers["proto"] = script.proto
+    servers = np.where(script.multicast, int(GROUPS[server]), int(SERVERS[server]))[script.flows]
+    headers["hosts"] = script.sender_first(int(CLIENTS[1]) + clients % (CLIENTS.num_addresses - 2), servers)
 
     headers["ports"] = script.sender_first(FIRST_PORT + clients % PORTS, port)
-    headers["seq"], headers["ack"] = _sequence_numbers(script, rng)
-    headers["flags"] = ((TCP_HEADER // 4) << 12) | script.flags
-    headers["window"] = WINDOW
-    _fill_checksums(headers, script.sizes)
+    if script.proto == TCP:
+        headers["seq"], headers["ack"] = _sequence_numbers(script, rng)
+        headers["flags"] = ((TCP_HEADER // 4) << 12) | script.flags
+        headers["window"] = WINDOW
+    else:
+        headers["udp_length"] = UDP_HEADER + script.sizes
+    _fill_checksums(headers, script)
     return headers
 
 
@@ -175,22 +195,23 @@ def _sequence_numbers(script: _Script, rng: np.random.Generator) -> tuple[Array,
     return (own_reach - used) % 2**32, np.where(script.flags & ACK, peers_reach % 2**32, 0)
 
 
-def _fill_checksums(headers: Array, sizes: Array) -> None:
+def _fill_checksums(headers: Array, script: _Script) -> None:
     """RFC 1071: minus the sum of the 16-bit words, modulo 65,535. A payload of zeros adds nothing."""
-    words = headers.view(">u2").reshape(len(headers), -1).astype(int)
-    tcp_start = words.shape[1] - TCP_HEADER // 2
-    ip_words, tcp_words = words[:, tcp_start - IPV4_HEADER // 2 : tcp_start], words[:, tcp_start:]
+    words, header_length = headers.view(">u2").reshape(len(headers), -1).astype(int), HEADER_LENGTHS[script.proto]
+    after_ip = words.shape[1] - header_length // 2
+    ip_words, transport_words = words[:, after_ip - IPV4_HEADER // 2 : after_ip], words[:, after_ip:]
     both_addresses = ip_words[:, -4:]
-    pseudo_header = both_addresses.sum(axis=1) + TCP + TCP_HEADER + sizes
+    pseudo_header = both_addresses.sum(axis=1) + script.proto + header_length + script.sizes
     headers["ip_checksum"] = -ip_words.sum(axis=1) % 0xFFFF
-    headers["tcp_checksum"] = -(tcp_words.sum(axis=1) + pseudo_header) % 0xFFFF
+    checksums = -(transport_words.sum(axis=1) + pseudo_header) % 0xFFFF
+    headers["checksum"] = np.where(checksums, checksums, 0xFFFF) if script.proto == UDP else checksums  # RFC 768
 
 
 def _with_payload(headers: Array, sizes: Array) -> Array:
     """The bytes of the headers, each followed by so many zeros."""
-    bounds = ragged.bounds_of(HEADERS.itemsize + sizes)
+    bounds = ragged.bounds_of(headers.itemsize + sizes)
     data = np.zeros(bounds[-1], np.uint8)
-    data[bounds[:-1, None] + np.arange(HEADERS.itemsize)] = headers.view(np.uint8).reshape(len(headers), -1)
+    data[bounds[:-1, None] + np.arange(headers.itemsize)] = headers.view(np.uint8).reshape(len(headers), -1)
     return data
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from trafficd.classify.model import Model
+from trafficd.classify.submodel import Submodel
 from trafficd.config import TrainingSettings
 from trafficd.core.rows import Array
 from trafficd.training.tuning.colony import Solution
@@ -19,7 +19,7 @@ MIN_LENGTH = 2  # units, since a label needs data from both sides. Their first c
 MIN_ODDS, MAX_ODDS = 0.5, 9  # of keeping a feature at first, so that the early ants try each one both ways
 MIN_COST = 1e-6  # stands in for a cost of 0 as a divisor
 
-Models = list[tuple[TrainingSettings, Model]]  # one for each codebook, the starting one first
+Models = list[tuple[TrainingSettings, Submodel]]  # one for each codebook, the starting one first
 
 
 class Candidate(NamedTuple):
@@ -86,7 +86,7 @@ class SearchSpace:
         return finalists
 
 
-def _sensitivity(trials: Trials, model: Model) -> Array:
+def _sensitivity(trials: Trials, model: Submodel) -> Array:
     """[position, channel]: what is lost when that feature alone is hidden, or minus infinity if it is not in use."""
     mask = model.codebook.feature_mask & (model.codebook.features > 0)
     whole = trials.try_subset(model, len(mask), mask).soft_accuracy

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from trafficd.classify.model import Model
+from trafficd.classify.submodel import Submodel
 from trafficd.config import MAX_CODEWORDS, MAX_EXACT_SIZES, TrainingSettings
 from trafficd.training.examples import Examples
 from trafficd.training.tuning import colony
@@ -77,14 +77,14 @@ class Tuner:
     def _has_time_for(self, trainings: float) -> bool:
         return self._time_left >= trainings * self._training_time
 
-    def _train(self, trials: Trials, settings: TrainingSettings, what: str) -> Model:
+    def _train(self, trials: Trials, settings: TrainingSettings, what: str) -> Submodel:
         self._tell(f"Training {what} on {self._flows:,} flows")
         start = time.monotonic()
         model = trials.train(settings, self._flows)
         self._training_time = time.monotonic() - start
         return model
 
-    def _train_starting_model(self, trials: Trials) -> Model:
+    def _train_starting_model(self, trials: Trials) -> Submodel:
         """Again on more flows, for as long as there is time for twice as many. That settles how many all models get."""
         self._flows = min(PILOT_FLOWS, len(trials.training))
         while True:
@@ -94,7 +94,7 @@ class Tuner:
                 return model
             self._flows = min(int(self._flows * growth), len(trials.training))
 
-    def _with_other_codebooks(self, trials: Trials, starting: Model) -> Models:
+    def _with_other_codebooks(self, trials: Trials, starting: Submodel) -> Models:
         """Each is trained only if that leaves time for the finalists, and for a search as long as a training or two."""
         models = [(self._given, starting)]
         for scale in CODEBOOK_SCALES:
