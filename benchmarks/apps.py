@@ -1,4 +1,4 @@
-"""Encrypted flows of Android apps, beside scikit-learn's random forest: python -m benchmarks.apps {scores,parts} FOLDER"""
+"""Encrypted flows of Android apps, beside a random forest: python -m benchmarks.apps {scores,parts} FOLDER"""
 
 import argparse
 import resource

@@ -60,7 +60,7 @@ class Outcome:
 
 
 def answer_again(flows: FlowBatch, setup: Setup, **changes: np.ndarray) -> tuple[list[Flow], set[tuple[int, int]]]:
-    """With other values in these columns, on which no verdict depends. Also the servers and tenants that are accused."""
+    """With other values in these columns, on which no verdict depends. Also the accused servers and tenants."""
     flows = flows._replace(rows=copy(flows.rows), verdicts=copy(flows.verdicts))
     for column, values in changes.items():
         flows.rows[column] = values
@@ -120,6 +120,10 @@ def show(name: str, scores: dict[str, float], classes: bool = False) -> None:
         print("   ", ", ".join(f"{key} {value:.2f}" for key, value in list(scores.items())[4:]))
 
 
+def share(truths: list[bool]) -> str:
+    return f"{sum(truths):,} of {len(truths):,}, {mean(truths):.4f}"
+
+
 def report(outcomes: list[Outcome]) -> None:
     show("all flows: table of ports", score((each.row, each.by_port) for each in outcomes))
     show("all flows: app_proto without the service", score((each.row, each.alone) for each in outcomes))
@@ -144,13 +148,9 @@ def report(outcomes: list[Outcome]) -> None:
     for transport in ("TCP", "UDP"):
         its = [each for each in named if each.row.key.proto == parse_transport(transport)]
         accused = [each.accused for each in its if each.by_port == each.row.label]
-        print(
-            f"wrong-port on {transport} services on their own port: {sum(accused)} of {len(accused)}, {mean(accused):.4f}"
-        )
+        print(f"wrong-port on {transport} services on their own port: {share(accused)}")
     exposed = [each.exposed for each in named if each.row.key.proto == TCP]
-    print(
-        f"wrong-port on TCP services moved to 443, or TLS to 80: {sum(exposed)} of {len(exposed)}, {mean(exposed):.3f}"
-    )
+    print(f"wrong-port on TCP services moved to 443, or TLS to 80: {share(exposed)}")
 
 
 def guess_by_trees(corpus: Corpus, fold: int) -> list[tuple[Row, str, float]]:
@@ -188,8 +188,8 @@ def report_trees(guesses: list[tuple[Row, str, float]], outcomes: list[Outcome])
 
 
 def training_set(seen: Examples, kind: FlowKind, settings) -> TrainingSet:
-    of_transport = seen.take(seen.sequences.traits[TraitRow.proto] == kind.proto)
-    return TrainingSet.of(of_transport, kind, sorted(set(of_transport.labels.tolist()) - {OTHER}), settings)
+    sources = seen.take(np.isin(seen.kinds, [kind, FlowKind.TCP] if kind == FlowKind.PARTIAL_TCP else [kind]))
+    return TrainingSet.of(sources, kind, sorted(set(sources.labels.tolist()) - {OTHER}), settings)
 
 
 # Each adds to the one above. The keys that are no settings are read by `try_part`.
@@ -221,17 +221,20 @@ def try_part(corpus: Corpus, changes: dict) -> dict[FlowKind, list]:
     is_whole = np.array([row.view == "whole" for row in corpus.found])
     for fold in corpus.folds:
         seen = corpus.training_set(fold) if has_recordings else corpus.examples.take(corpus.fold_of != fold)
-        for kind in (FlowKind.TCP, FlowKind.UDP):
+        seen, examples = prepared(seen), prepared(corpus.examples)
+        for kind in (FlowKind.TCP, FlowKind.UDP, FlowKind.MULTICAST)[: 3 if has_traits else 2]:
             settings = settings_for(kind, msgspec.structs.replace(SETTINGS, **changes))
-            data = training_set(prepared(seen), kind, settings)
+            data = training_set(seen, kind, settings)
             weights = np.array(
                 [WEIGHTS.get(name, 0) for name in (*(*settings.features, "", "", "")[:4], "transitions")]
             )
             submodel = data.make_submodel(data.fit_bank(), weights, data.fit_network())
-            asked = np.flatnonzero(is_whole & (corpus.fold_of == fold) & (corpus.examples.kinds == kind))
-            verdicts = Scorer(submodel).classify(prepared(corpus.examples).sequences.take(asked))
+            asked = np.flatnonzero(is_whole & (corpus.fold_of == fold) & (examples.kinds == kind))
+            verdicts = Scorer(submodel).classify(examples.sequences.take(asked))
             best = np.array(submodel.classes)[verdicts[VerdictRow.best]]
-            guesses[kind] += zip((corpus.found[i] for i in asked), best, verdicts[VerdictRow.confidence], strict=True)
+            guesses[kind.usual] += zip(
+                (corpus.found[i] for i in asked), best, verdicts[VerdictRow.confidence], strict=True
+            )
     return guesses
 
 

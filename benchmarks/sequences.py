@@ -52,7 +52,7 @@ if __name__ == "__main__":
             rows[row["capture"]].append((int(row["src_port"]), int(row["dest_port"]), float(row["start"])))
     for name, wanted in rows.items():
         theirs, ours = tshark(folder / name), defaultdict(list)
-        for key, start, packets in connections.read(folder / name):
+        for key, start, packets, _ in connections.read(folder / name):
             ours[key.client_port, key.server_port].append((start, packets["size"].tolist()))
         for *ports, start in wanted:
             pair = [min(side[tuple(ports)], key=lambda c: abs(c[0] - start), default=None) for side in (ours, theirs)]

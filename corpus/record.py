@@ -4,7 +4,6 @@ import argparse
 import importlib
 import json
 import pkgutil
-
 import subprocess
 import sys
 import tempfile

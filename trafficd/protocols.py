@@ -28,7 +28,7 @@ class Application(NamedTuple):
     name: str
     ports: Mapping[int, tuple[int, ...]]  # for each transport that it runs on, the best known first
     aliases: tuple[str, ...] = ()  # Zeek's, Suricata's and Wireshark's names for it
-    negotiated: bool = False  # another connection picks its port, so that no port is wrong for it
+    negotiated: bool = False  # another connection picks its port, so that no high port is wrong for it
 
 
 APPLICATIONS = {
@@ -81,6 +81,33 @@ APPLICATIONS = {
     )
 }
 
+
+# Ports on which a protocol is often found, but so are others. They hint at it, and nothing is wrong on them.
+CUSTOMARY_PORTS = {
+    TCP: {
+        "bittorrent": (*range(6882, 6890), 51413),
+        "dcerpc": (*range(49152, 49160), *range(49664, 49680)),  # the first that Windows hands out
+        "http": (81, 631, 2869, 3000, 3128, 5000, 5357, 5985, 7547, 8001, 8008, 8081, 8088, 8888, 9080, 9090),
+        "irc": (6665, 6666, 6668, 6669),
+        "mysql": (3307,),
+        "pgsql": (5433, 6432),
+        "redis": (6380, 26379),
+        "rfb": tuple(range(5902, 5910)),
+        "sip": (5080,),
+        "smtp": (2525,),
+        "ssh": (830, 2222),
+        "telnet": (2323,),
+        "tls": (563, 989, 990, 992, 994, 2376, 3269, 4433, 4443, 5223, 5986, 6443, 6514, 6697, 9443, 10443),
+    },
+    UDP: {
+        "bittorrent": (*range(6882, 6890), 51413),
+        "dtls": (5349, 5684),
+        "quic": (853, 4433, 8443),
+        "rtp": (5004,),
+        "sip": (5080,),
+        "stun": (3479, 3480, 3481, *range(19303, 19310)),
+    },
+}
 
 # UDP services that attackers use to reflect floods: QOTD, chargen, DNS, portmap, NTP, SNMP, CLDAP and memcached.
 # None of them keeps sending unasked.

@@ -1,5 +1,6 @@
 """LDAP, Kerberos, DCE/RPC and DNS."""
 
+import socket
 import time
 
 from lab import SERVER, Lab, scene
@@ -209,6 +210,24 @@ def samba_domain(lab: Lab) -> None:
             f"echo -n {lab.password} | adcli show-computer --stdin-password -U {admin} -D {lab.domain} -S {lab.host}"
         ),
     )
+
+    def locate() -> None:
+        """The "LDAP ping" with which a domain member finds a controller: MS-ADTS, section 6.3.3."""
+        from scapy.layers import ldap
+
+        name = lab.word(2, 5).upper()
+        optional = lab.maybe(f"(DnsHostName={name.lower()}.{lab.domain})", 0.8) + lab.maybe(f"(User={name}$)", 0.3)
+        terms = f"(DnsDomain={lab.domain})(Host={name}){optional}(NtVer=\x16\0\0\0)"
+        search = ldap.LDAP_SearchRequest(
+            filter=ldap.LDAP_Filter.from_rfc2254_string(f"(&{terms})"),
+            attributes=[ldap.LDAP_SearchRequestAttribute(type="Netlogon")],
+        )
+        with socket.socket(type=socket.SOCK_DGRAM) as link:
+            link.settimeout(1)
+            link.sendto(bytes(ldap.CLDAP(messageID=lab.size(1, 9999), protocolOp=search)), (SERVER, 389))
+            link.recv(2000)
+
+    lab.play(10, locate)
     lab.play(4, lambda: f"net ads lookup -S {SERVER}", lambda: f"samba-tool domain info {SERVER}")
     tickets(lab, admin, [f"cifs/{lab.host}", f"ldap/{lab.host}"])
     lab.run(f"echo {lab.password} | kinit {admin}")

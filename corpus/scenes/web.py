@@ -139,6 +139,42 @@ def chromium(lab: Lab) -> None:
         )
 
 
+@scene(10)
+def browser_visits(lab: Lab) -> None:
+    """Post-quantum hellos, resumed sessions, connections opened in advance, and certificates that are refused."""
+    names = start_nginx(lab)
+    rules = f"--host-resolver-rules='MAP *.{lab.domain} {SERVER}, MAP * ~NOTFOUND' {lab.maybe('--ignore-certificate-errors', 0.7)}"
+    hosts = [f"{lab.word()}.{lab.domain}" for _ in range(3)]
+    fetches = [
+        f"await fetch('https://{lab.choice(hosts)}/{name}', {{mode: 'no-cors', credentials: '{lab.choice(['omit', 'include'])}'}}).catch(() => 0);"
+        for name in names
+    ]
+    lab.write(
+        "www/page.html",
+        f"<link rel=preconnect href=https://{lab.host}><script>(async () => {{ {''.join(fetches)} }})()</script>",
+    )
+    lab.run(f"{CHROMIUM} --disable-quic {rules} --user-data-dir=profile http://{lab.host}/page.html", seconds=7)
+    lab.play(4, lambda: f"curl -s {lab.maybe('--tls-max 1.2')} https://{lab.host}/")
+
+
+@scene(4)
+def shared_key_tls(lab: Lab) -> None:
+    """Without certificates, as in small devices."""
+    suite = f"-tls1_2 -cipher {lab.choice(['PSK-AES128-CBC-SHA256', 'PSK-AES128-GCM-SHA256', 'ECDHE-PSK-AES128-CBC-SHA256'])} -psk 0123456789abcdef"
+    lab.serve(
+        f"openssl s_server -rev -accept 443 -nocert {suite} {lab.maybe(f'-psk_hint {lab.word(2, 12)}')}", {443: "tls"}
+    )
+
+    def client() -> None:
+        options = " ".join(
+            lab.maybe(option, 0.7) for option in ("-no_ticket", "-noservername", "-no_etm", "-sigalgs RSA+SHA256")
+        )
+        lines = ["", *(lab.words(2, 40) + "\n" for _ in range(lab.size(1, 5)))]
+        lab.run(f"openssl s_client {suite} {options} -psk_identity {lab.word(2, 20)} -connect {lab.host}:443", lines, 2)
+
+    lab.play(6, client)
+
+
 @scene(4)
 def apache(lab: Lab) -> None:
     modules = [

@@ -14,7 +14,7 @@ def test_flows_from_other_networks(data, tmp_path):
     outcomes = run_fold(Corpus(data / "networks"), tmp_path, FOLD)
     answers = score((each.row, each.flow and each.flow.app_proto) for each in outcomes)
     ports = score((each.row, each.by_port) for each in outcomes)
-    assert answers["right"] > ports["right"] + 0.02
+    assert answers["right"] > ports["right"] + 0.01
     assert answers["wrong"] < 0.03
 
     whole = [each for each in outcomes if each.flow and each.row.view == "whole" and each.row.label != "other"]

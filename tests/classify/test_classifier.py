@@ -68,11 +68,10 @@ def test_another_segment_size_changes_hardly_a_label(recorded, mss):
 def test_a_remembered_verdict_on_one_datagram_is_the_one_worked_out():
     scorer = Classifier(shipped_model()).scorer(FlowKind.UDP)
     sizes = [40, 300, 40, 300, 40, 5000]
-    traits = [Traits(UDP, multicast=i in (2, 3)) for i in range(len(sizes))]
-    flows = Sequences.of([make_sequence([size]) for size in sizes], traits)
+    flows = Sequences.of([make_sequence([size]) for size in sizes], Traits(UDP))
     worked_out = scorer.classify(flows, np.zeros((len(sizes), len(scorer.submodel.classes) + 1)))
     assert scorer.classify(flows).tobytes() == scorer.classify(flows).tobytes() == worked_out.tobytes()
-    assert worked_out[0].confidence != worked_out[2].confidence
+    assert worked_out[0].confidence == worked_out[2].confidence != worked_out[1].confidence
 
 
 def test_a_verdicts_probabilities_sum_to_one(recorded):

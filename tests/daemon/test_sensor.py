@@ -201,10 +201,8 @@ def test_without_af_packet_the_remedy_is_a_pipe(monkeypatch):
 def test_nothing_is_left_to_compile_once_capturing():
     code = """if True:
         import gc, numba
-        from trafficd.inventory.services import Inventory
-from trafficd.config import Config
-        from trafficd.inventory.services import Inventory
-from trafficd.daemon import preflight, sensor
+        from trafficd.config import Config
+        from trafficd.daemon import preflight, sensor
         preflight.compile_all(preflight.load_and_check(Config(workers=2)))
         kernels = (k for k in gc.get_objects() if isinstance(k, numba.core.registry.CPUDispatcher))
         print(*(k.py_func.__module__ + "." + k.__name__ for k in kernels if not k.signatures))"""

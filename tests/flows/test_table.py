@@ -104,7 +104,7 @@ def test_ports_reused_make_a_new_flow(closed):
     [
         (conversation([]), "no-data"),
         (conversation([300]), "too-short"),
-        (PACKETS[3:], "mid-stream"),
+        (conversation([300, -900])[3:], "mid-stream"),
         ([packet for packet in PACKETS if packet.src == CLIENT], "one-way"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -58,6 +58,13 @@ def test_the_port_names_what_the_shape_cannot():
     assert told(replayed([datagrams([120], ports=(53, 50000))])) == [("dns", "port")]  # only the reply was seen
 
 
+def test_a_customary_port_is_a_hint_and_is_never_wrong():
+    assert told(connections([517], port=9443)) == [("tls", "port")]
+    assert told(connections([517], port=9444)) == [(None, None)]
+    result = connections(MAIL, MAIL, port=9443)
+    assert (told(result), lies(result)) == ([("smtp", "shape")] * 2, [])
+
+
 def test_the_service_names_a_flow_that_is_seen_mid_stream_whichever_port_is_lower():
     for client_port in (60000, 2000):
         late = conversation([33, -14, 6], ports=(client_port, 4000))[3:]

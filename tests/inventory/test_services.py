@@ -38,7 +38,7 @@ def feed(inventory, labels, confidence=0.95, rivals=None, hosts=1, together=Fals
             1 - confidence,
         )
     else:
-        verdicts["of_none"] = 1 - confidence
+        verdicts["of_none"], verdicts["of_each_other"] = np.multiply(1 - confidence, [0.6, 0.2])
     verdicts["reason"] = UnknownReason.POOR_FIT * (verdicts["confidence"] < 0.5)
     sequences = Sequences(DataPacket.zeros(0), np.zeros(len(rows) + 1, int), TraitRow.zeros(len(rows)))
     changes = [(flow.id, *names) for flow, *names in inventory.learn(FlowBatch(rows, sequences, verdicts))]

@@ -13,24 +13,24 @@ from traffic import frames_of, shipped_model
 
 from trafficd.api import Replay
 from trafficd.config import TrainingSettings
-from trafficd.core.sequences import FlowKind
+from trafficd.protocols import TCP, TRANSPORT_NAMES, UDP
 from trafficd.tools.synthesis.flows import Synthesizer
 from trafficd.tools.synthesis.packets import write_pcap
 from trafficd.training.trainer import train
 
 
-def synthesized(path, model, label, count, kind=None):
+def synthesized(path, model, label, count, proto=None):
     rng, file = np.random.default_rng(0), io.BytesIO()
-    write_pcap(file, Synthesizer(model, label, kind).flows(count, rng), 0, 50000, rng)
+    write_pcap(file, Synthesizer(model, label, proto).flows(count, rng), 0, 50000, rng)
     path.write_bytes(file.getvalue())
     return list(Replay(path, model=model))
 
 
-@pytest.mark.parametrize("kind", [FlowKind.TCP, FlowKind.UDP])
-def test_every_class_gets_its_label_back(kind, tmp_path):
-    for label in shipped_model().submodels[kind].classes:
-        flows = synthesized(tmp_path / "x.pcap", shipped_model(), label, 40, kind)
-        assert Counter((flow.proto, flow.label) for flow in flows) == {(kind.name, label): 40}
+@pytest.mark.parametrize("proto", [TCP, UDP])
+def test_every_class_gets_its_label_back(proto, tmp_path):
+    for label in sorted(shipped_model().classes_on(proto)):
+        flows = synthesized(tmp_path / "x.pcap", shipped_model(), label, 40, proto)
+        assert Counter((flow.proto, flow.label) for flow in flows) == {(TRANSPORT_NAMES[proto], label): 40}
         assert len({flow.sizes for flow in flows}) > 1
 
 
@@ -42,7 +42,7 @@ def test_tshark_accepts_every_udp_checksum(tmp_path):
         [*checked, "ip.checksum.status == 1 && udp.checksum.status == 1"], capture_output=True, check=True
     )
     assert listed.stdout.count(b"\n") == len(frames_of(path)) > 100
-    assert "on UDP" in trafficd("synth", "--label", "ssh", "--transport", "udp", "-o", path, status=1).stderr
+    assert "no whole UDP" in trafficd("synth", "--label", "ssh", "--transport", "udp", "-o", path, status=1).stderr
 
 
 def test_most_draws_need_no_filter():

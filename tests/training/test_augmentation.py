@@ -11,14 +11,17 @@ from trafficd.training.examples import Example, Examples
 SIZES = [(i + 1) * (-1 if i % 3 == 1 else 1) for i in range(20)]  # a packet's size is its place, from 1
 
 
-def sources(proto):
-    packets, traits = make_sequence(SIZES, [0] + [0.5] * 19), Traits(proto, ending=Ending.CLIENT_FIN * (proto == TCP))
+def sources(proto, multicast=False):
+    packets, traits = (
+        make_sequence(SIZES, [0] + [0.5] * 19),
+        Traits(proto, ending=Ending.CLIENT_FIN * (proto == TCP), multicast=multicast),
+    )
     return Examples.of(Example("a", str(i), packets, traits) for i in range(200))
 
 
 @pytest.mark.parametrize("kind", FlowKind)
 def test_a_variant_is_some_of_its_sources_packets_at_their_times(kind):
-    parts = make_variants(sources(kind.proto), np.ones(200), kind, np.random.default_rng(0))
+    parts = make_variants(sources(kind.proto, kind == FlowKind.MULTICAST), np.ones(200), kind, np.random.default_rng(0))
     for examples, _ in parts:
         assert set(examples.kinds) == {kind}
         assert Ending.CLIENT_FIN not in examples.sequences.traits["ending"]
@@ -33,7 +36,7 @@ def test_a_variant_is_some_of_its_sources_packets_at_their_times(kind):
 
 def test_outliers_are_other_and_leave_their_sources_alone():
     real = sources(UDP)
-    outliers, weights = make_outliers(real, np.ones(200), np.random.default_rng(0))
+    outliers, weights = make_outliers(real, np.ones(200), FlowKind.UDP, np.random.default_rng(0))
     assert set(outliers.labels) == {"other"}
     assert real.sequences.at(0)["size"].tolist() == SIZES != outliers.sequences.at(0)["size"].tolist()
     assert np.sign(outliers.sequences.at(0)["size"]).tolist() == np.sign(SIZES).tolist()

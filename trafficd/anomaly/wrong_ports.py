@@ -15,7 +15,7 @@ from trafficd.core.times import HOUR
 from trafficd.core.verdicts import Basis, VerdictRow
 from trafficd.protocols import FAMILY_OF
 
-LIKELY = 0.5  # that the port lies; its prior has already given it the benefit of the doubt
+LIKELY = 0.6  # that the port lies; its prior has already given it the benefit of the doubt
 REPEAT_AFTER = HOUR  # for one service: a reminder that does not bury other alerts
 MAX_REMEMBERED = 1 << 16  # services; it bounds memory, and past it all are forgotten
 

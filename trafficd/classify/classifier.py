@@ -53,10 +53,8 @@ class Classifier:
         self._scorers = {kind: Scorer(part, settings, model.classes) for kind, part in model.submodels.items()}
 
     def scorer(self, kind: FlowKind) -> Scorer | None:
-        """What scores such flows. Without a submodel of their own, partial connections get TCP's, for their `best`."""
-        if kind == FlowKind.PARTIAL_TCP and kind not in self._scorers:
-            kind = FlowKind.TCP
-        return self._scorers.get(kind)
+        """What scores such flows: their own submodel or, failing that, the usual one of their transport."""
+        return self._scorers.get(kind) or self._scorers.get(kind.usual)
 
     def classify(self, sequences: Sequences, phases: Array | None = None) -> Rows[VerdictRow]:
         """A verdict on each sequence, `pending` if its phase leaves it open."""
@@ -99,7 +97,7 @@ class Classifier:
                 _leave_unscored(verdicts, chosen, UnknownReason.NO_MODEL)
                 continue
             scorer.fill(verdicts, sequences, chosen, phases)
-            if kind not in self._scorers:
+            if kind == FlowKind.PARTIAL_TCP and kind not in self._scorers:  # it can give their `best`, but no label
                 verdicts[VerdictRow.reason][chosen] = sequences.traits[TraitRow.missed][chosen]
 
 

@@ -35,6 +35,7 @@ NEAR = 128  # bytes; and so is a smaller difference between two sizes
 COARSE, MEDIUM, FINE = 3, 6, 12  # steps in each factor of e, on a scale of sizes
 LOG_SIZES = 12  # those scales reach e to this power: 160 kB
 RATIOS = 16  # coarse steps either way: a factor of 200
+SHORTEST_TIMER, TIMER_STEPS = 0.008, 64  # seconds, and medium steps from there: to five minutes
 GAP_STEPS = GAP_CELLS // CELLS_PER_LOG_GAP  # each a factor of e
 
 
@@ -65,9 +66,11 @@ FIRST_SIDES = _declare(1, 32)  # of up to four units, as bits after a leading 1
 ENDING = _declare(2, len(Ending))  # by the side that sent the last data
 CLOSED_AFTER = _declare(EARLY_UNITS + 1, 2)  # whether it was closed, by its length
 ALIGNED_RUN = _declare(3, UNITS + 1, True)  # the first units whose sizes are multiples of 4, of 8 and of 16
-AUDIENCE = _declare(1, 3)  # it was answered, or not, or was sent to many
+ANSWERED = _declare(1, 2)  # whether both sides sent data
 MISSED = _declare(1, len(UnknownReason))
 GAP_SUMMARY = _declare(3, GAP_STEPS, True)  # the shortest, the geometric mean and the longest between writes
+
+HAS_GAP = _declare(1, TIMER_STEPS)  # on for each of the first gaps that may be a timer's
 
 # Of a unit, by its position and side.
 SIZE = _declare(2 * UNITS, COARSE * LOG_SIZES, True)
@@ -107,7 +110,7 @@ SOURCES = {
             *(SMALLEST, LARGEST, SPREAD, VARIETY, ALIGNMENT, STEP),
         ),
     ),
-    Feature.GAP: ((GAP,), (GAP_SUMMARY,)),
+    Feature.GAP: ((GAP,), (GAP_SUMMARY, HAS_GAP)),
     Feature.HEAD: ((HEAD, SHORT_WRITES, LONG_WRITES), ()),
     Feature.TAIL: ((TAIL,), ()),
 }
@@ -162,7 +165,7 @@ def describe(packets: Rows[DataPacket], traits: TraitRow, bursts: bool, packet_c
         _put(out, ALIGNED_RUN, feature, run)
     _put(out, LENGTH, 0, count)
     _put(out, FIRST_SIDES, 0, first_sides)
-    _put(out, AUDIENCE, 0, 0 if sides_heard == 2 else 1 + traits.multicast)
+    _put(out, ANSWERED, 0, sides_heard == 2)
     _put(out, MISSED, 0, traits.missed)
     has_ended = count < len(out.units) and len(read) < packet_cap  # else the verdict does not wait for the close
     if has_ended and traits.ending != Ending.UNKNOWN:
@@ -266,7 +269,7 @@ def _describe_writes_of(out: Description, side: int, packets: Rows[DataPacket], 
 
 @inline
 def _is_first_of_its_size(packets: Rows[DataPacket], i: int, bursts: bool) -> bool:
-    for earlier in range(i):  # noqa: SIM110 - numba has no generators
+    for earlier in range(i):
         if packets[earlier].size == packets[i].size and _starts_write(packets, earlier, bursts):
             return False
     return True
@@ -318,6 +321,8 @@ def _describe_gaps(out: Description, packets: Rows[DataPacket], bursts: bool) ->
         if _starts_write(packets, i, bursts):
             cell = gap_cell(packets[i].gap)
             shortest, longest = min(shortest, cell), max(longest, cell)
+            if count < UNITS and packets[i].gap >= SHORTEST_TIMER:
+                _put(out, HAS_GAP, 0, int(MEDIUM * math.log(packets[i].gap / SHORTEST_TIMER)))
             total += cell
             count += 1
     if count:

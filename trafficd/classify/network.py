@@ -17,7 +17,6 @@ from trafficd.core.jit import inline, prefetch, vector_routine
 from trafficd.core.rows import Array, aligned_zeros
 from trafficd.hmm.trellis import IMPOSSIBLE
 
-
 MAX_BEHIND = 6.0  # nats; the cascade does not score a class that is further behind, so all such count as this
 UNUSED = 0  # the row of inputs that have no weights: it is zeros
 

@@ -60,7 +60,7 @@ class ScoringContext(NamedTuple):
     activations: Activations
     predictors: Array
     odds: Array
-    lone_verdicts: Rows[VerdictRow]  # [multicast, size], `pending` until first needed
+    lone_verdicts: Rows[VerdictRow]  # by size, `pending` until first needed
 
 
 class Scorer:
@@ -93,7 +93,7 @@ class Scorer:
             activations=Activations.of(submodel.network),
             predictors=aligned_zeros(PREDICTORS),
             odds=aligned_zeros(len(submodel.classes) + 1),
-            lone_verdicts=pending_verdicts((2, LONE_SIZES)),
+            lone_verdicts=pending_verdicts(LONE_SIZES),
         )
 
     def classify(self, sequences: Sequences, scores: Array | None = None) -> Rows[VerdictRow]:
@@ -133,7 +133,7 @@ def _classify(
         traits, verdict = sequences.traits[i], verdicts[i]
         phase = phases[i] if len(packets) < context.packet_cap else Phase.COMPLETE.value
         lone_size = 0 if len(scores) else _lone_size(packets, traits, phase)
-        remembered = context.lone_verdicts[int64(traits.multicast), :]
+        remembered = context.lone_verdicts
         if lone_size and not remembered[lone_size].pending:
             verdicts[i] = remembered[lone_size]
         elif _read(context, packets, traits, phase, verdict):

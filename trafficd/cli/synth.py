@@ -9,7 +9,8 @@ import numpy as np
 from trafficd.classify.model import Model
 from trafficd.cli import terminal
 from trafficd.core.errors import InputError
-from trafficd.core.sequences import FlowKind, Sequences
+from trafficd.core.sequences import Sequences
+from trafficd.protocols import parse_transport
 from trafficd.storage.atomic import atomic_write
 from trafficd.storage.formats import FileKind
 from trafficd.storage.guard import Destination, check_outputs
@@ -29,7 +30,7 @@ def synth(
     if output.suffix.lower() in (".gz", ".pcapng"):
         raise InputError(output, "synth writes plain pcap; name the file .pcap")
     loaded = Model.load(model)
-    synthesizer = Synthesizer(loaded, label, FlowKind[transport.upper()] if transport else None)
+    synthesizer = Synthesizer(loaded, label, parse_transport(transport or ""))
     name = synthesizer.label.casefold().encode(errors="replace")
     rng = np.random.default_rng([seed, *name])  # so that classes get other clients
     with terminal.progress("Sampling", flows) as advance, atomic_write(output) as out:

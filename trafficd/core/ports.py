@@ -9,7 +9,7 @@ from trafficd.core.display import printable
 from trafficd.core.errors import InputError
 from trafficd.core.rows import Array
 from trafficd.core.verdicts import NO_CLASS
-from trafficd.protocols import APPLICATIONS, FAMILIES, FAMILY_OF, WITH_PORTS, our_name
+from trafficd.protocols import APPLICATIONS, CUSTOMARY_PORTS, FAMILIES, FAMILY_OF, WITH_PORTS, our_name
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +25,7 @@ class PortMap:
         """`classes_on` has the classes of each transport, and `site_ports` is from `Config.site_ports`."""
         self.classes = classes
         self.owners = np.full((len(WITH_PORTS), 1 << 16, MAX_OWNERS), NO_CLASS, np.int16)  # [family, port], padded
+        self.hints = np.full((len(WITH_PORTS), 1 << 16), NO_CLASS, np.int16)  # the class of a customary port
         self.carries = np.zeros((len(WITH_PORTS), len(classes)), bool)  # [family, class]
         self.negotiated = np.array([name in APPLICATIONS and APPLICATIONS[name].negotiated for name in classes])
         for proto in WITH_PORTS:
@@ -32,6 +33,7 @@ class PortMap:
             for c, name in enumerate(classes):
                 if name in classes_on[proto] and name in APPLICATIONS:
                     self.owners[FAMILY_OF[proto], list(APPLICATIONS[name].ports.get(proto, ())), 0] = c
+                    self.hints[FAMILY_OF[proto], list(CUSTOMARY_PORTS[proto].get(name, ()))] = c
 
         numbers = {name.casefold(): c for c, name in enumerate(classes)}
         lacking = set()

@@ -58,16 +58,23 @@ class FlowKind(IntEnum):
     TCP = 0  # seen from the handshake on, in both directions
     UDP = 1
     PARTIAL_TCP = 2  # mid-stream or one-way
+    MULTICAST = 3  # UDP to a multicast or broadcast address
 
     @property
     def proto(self) -> int:
-        return UDP if self == FlowKind.UDP else TCP
+        return UDP if self in (FlowKind.UDP, FlowKind.MULTICAST) else TCP
+
+    @property
+    def usual(self) -> "FlowKind":
+        """The commonest kind of its transport."""
+        return FlowKind.UDP if self.proto == UDP else FlowKind.TCP
 
 
 def kinds_of(traits: Rows[TraitRow]) -> Array:
     """The `FlowKind` of each flow."""
     if_tcp = np.where(traits[TraitRow.missed], FlowKind.PARTIAL_TCP.value, FlowKind.TCP.value)
-    return np.where(traits[TraitRow.proto] == UDP, FlowKind.UDP.value, if_tcp)
+    if_udp = np.where(traits[TraitRow.multicast], FlowKind.MULTICAST.value, FlowKind.UDP.value)
+    return np.where(traits[TraitRow.proto] == UDP, if_udp, if_tcp)
 
 
 def make_sequence(sizes: Sequence[int], gaps: Sequence[float] | None = None) -> Rows[DataPacket]:

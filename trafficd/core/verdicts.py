@@ -80,7 +80,7 @@ class VerdictRow(Row):
     port_lies: Float32  # the probability that the service is not what its port stands for; 0 if that is not known
 
 
-def pending_verdicts(count: int | tuple[int, ...]) -> Rows[VerdictRow]:
+def pending_verdicts(count: int) -> Rows[VerdictRow]:
     """Verdicts for the classifier to fill in."""
     verdicts = VerdictRow.zeros(count)
     verdicts[VerdictRow.pending] = True

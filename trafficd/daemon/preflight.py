@@ -1,6 +1,7 @@
 """What is done before capturing, so that nothing fails or stalls afterwards."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -8,6 +9,7 @@ import numpy as np
 
 from trafficd.capture import bpf
 from trafficd.capture.interfaces import Interfaces
+from trafficd.classify.classifier import Classifier
 from trafficd.config import Config, FlowSettings, as_path
 from trafficd.core.errors import InputError
 from trafficd.core.frames import Frame, FrameBatch, LinkType, Watermark
@@ -66,5 +68,6 @@ def compile_all(setup: Setup) -> None:
     frames[Frame.link] = LinkType.RAW
     anomaly = msgspec.structs.replace(setup.config.anomaly, enabled=True)
     small = msgspec.structs.replace(setup.config, flows=FlowSettings(capacity=16), anomaly=anomaly)
-    pipeline = Pipeline(Setup.of(small, setup.model, setup.baseline), Interfaces(), Outputs(ignore), live=True)
+    pipeline = Pipeline(replace(setup, config=small), Interfaces(), Outputs(ignore), live=True)
     pipeline.run([FrameBatch(data, frames), Watermark(3 * SECOND, is_now=True)])
+    Classifier(setup.model).predict([[1]], transport="UDP")  # for a model that scores no connection

@@ -27,9 +27,10 @@ from trafficd.protocols import FAMILY_OF, TCP, UDP
 
 # Prior odds, against any one class that the port does not stand for.
 OWNER_ODDS = 4000.0
-HTTPS_ODDS, HTTP_ODDS = 35.0, 100.0  # firewalls let everything through to 443 and 80, so it is there that ports lie
+HTTPS_ODDS, HTTP_ODDS = 38.0, 80.0  # firewalls let everything through to 443 and 80, so it is there that ports lie
 CLIENT_PORT_ODDS = 100.0  # for the owner of the client's port, if the server's has one too
-UNLISTED_ODDS = 5.0  # of none of the classes, where no port has an owner: most such services are something else
+CUSTOMARY_ODDS = 60.0  # for the protocol that a port without an owner hints at
+UNLISTED_ODDS = 6.5  # of none of the classes, where no port has an owner: most such services are something else
 HTTPS_PORT, HTTP_PORT = 443, 80
 FIRST_DYNAMIC_PORT = 1024  # no protocol negotiates a lower one
 
@@ -44,7 +45,8 @@ MAJORITY = 0.55  # the least probability of an answer
 class Answerer(NamedTuple):
     """What the rule needs of the model and the ports, and then room to work in. There, the last class is none."""
 
-    owners: Array  # these three: as in `PortMap`
+    owners: Array  # these four: as in `PortMap`
+    hints: Array
     carries: Array
     negotiated: Array
     numbers: Array  # by class: the inventory's number for it
@@ -61,7 +63,7 @@ class Answerer(NamedTuple):
         classes = np.full(len(names), NO_CLASS)
         classes[numbers] = np.arange(len(numbers))
         room = (aligned_zeros(len(numbers)) for _ in range(4))
-        return Answerer(ports.owners, ports.carries, ports.negotiated, numbers, classes, *room)
+        return Answerer(ports.owners, ports.hints, ports.carries, ports.negotiated, numbers, classes, *room)
 
 
 @routine
@@ -142,6 +144,12 @@ def _fill_prior(rule: Answerer, flow: FlowRow, traits: TraitRow) -> None:
         if c != NO_CLASS:
             rule.prior[c] = _odds_of_owner(flow, SERVER)
     rule.prior[-1] = 1.0 if has_owner else UNLISTED_ODDS
+
+    hint = rule.hints[family, flow.port[SERVER]]
+    if hint == NO_CLASS and traits.missed == UnknownReason.MID_STREAM:
+        hint = rule.hints[family, flow.port[CLIENT]]
+    if hint != NO_CLASS and not has_owner:
+        rule.prior[hint] = CUSTOMARY_ODDS
 
 
 @inline

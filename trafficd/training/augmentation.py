@@ -14,7 +14,7 @@ from trafficd.core import ragged
 from trafficd.core.rows import Array, copy, take
 from trafficd.core.sequences import DataPacket, Ending, FlowKind, Sequences, TraitRow
 from trafficd.core.verdicts import UnknownReason
-from trafficd.protocols import OTHER
+from trafficd.protocols import OTHER, UDP
 from trafficd.training.examples import Examples
 
 MAX_SOURCES = 20_000  # flows that variants are made of; more data has such flows of its own
@@ -24,7 +24,8 @@ USUAL_BURSTS = 2.0  # the mean of those that a connection cut short keeps, beyon
 LONG_FLOW = 8  # datagrams; a shorter flow is over before a sensor could join it or miss a direction for long
 
 MAX_OUTLIERS = 6000
-OUTLIER_WEIGHT = 0.15  # of them all, beside the real flows' 1
+# Of them all, beside the real flows' 1. What is multicast is mostly names, of any size, so that outliers look real.
+OUTLIER_WEIGHT, MULTICAST_OUTLIER_WEIGHT = 0.15, 0.025
 # Standard deviations of the logarithm of an outlier's scaling: as a whole, and further for each side and each size.
 WHOLE_SPREAD, SIDE_SPREAD, SIZE_SPREAD = 1.0, 0.5, 0.33
 LARGEST_OUTLIER = 1460  # bytes in a packet
@@ -48,11 +49,11 @@ def make_variants(sources: Examples, weights: Array, kind: FlowKind, rng: np.ran
         changed = change(sources.sequences.take(chosen), rng)
         return Variants(Examples(sources.labels[chosen], sources.groups[chosen], changed), weights[chosen])
 
-    is_tcp, is_udp = sources.kinds == FlowKind.TCP, sources.kinds == FlowKind.UDP
+    is_tcp, is_udp = sources.kinds == FlowKind.TCP, sources.kinds == kind
     lengths, is_two_sided = sources.sequences.lengths, sources.sequences.are_two_sided
     if kind == FlowKind.TCP:
         return [vary(_cut_connections_short, CUT_SHORT, is_tcp & is_two_sided)]
-    if kind == FlowKind.UDP:
+    if kind.proto == UDP:
         return [
             vary(_cut_datagrams_short, CUT_SHORT, is_udp & (lengths > 2)),
             vary(_join_datagrams_late, JOINED_LATE, is_udp & (lengths > LONG_FLOW)),
@@ -64,7 +65,7 @@ def make_variants(sources: Examples, weights: Array, kind: FlowKind, rng: np.ran
     ]
 
 
-def make_outliers(sources: Examples, weights: Array, rng: np.random.Generator) -> Variants:
+def make_outliers(sources: Examples, weights: Array, kind: FlowKind, rng: np.random.Generator) -> Variants:
     """Examples of `other`. Packets of one size stay alike, so that the flows keep the look of a protocol."""
     chosen = rng.choice(len(sources), min(MAX_OUTLIERS, 10 * len(sources)), p=weights / weights.sum())
     sequences = sources.sequences.take(chosen)
@@ -75,7 +76,8 @@ def make_outliers(sources: Examples, weights: Array, rng: np.random.Generator) -
     logs += rng.normal(0, SIZE_SPREAD, len(sizes))[same_size]
     sizes[:] = np.sign(sizes) * np.clip(np.rint(abs(sizes) * np.exp(logs)), 1, LARGEST_OUTLIER)
     outliers = Examples(np.full(len(chosen), OTHER), sources.groups[chosen], sequences)
-    return Variants(outliers, np.full(len(chosen), OUTLIER_WEIGHT * weights.sum() / len(chosen)))
+    share = MULTICAST_OUTLIER_WEIGHT if kind == FlowKind.MULTICAST else OUTLIER_WEIGHT
+    return Variants(outliers, np.full(len(chosen), share * weights.sum() / len(chosen)))
 
 
 def _cut_connections_short(flows: Sequences, rng: np.random.Generator) -> Sequences:

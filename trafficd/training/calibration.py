@@ -123,7 +123,7 @@ class _Scored(NamedTuple):
 def fit_confidence(models: list[Submodel], held: list[HeldOut], rejection: float) -> tuple[Array, float]:
     """The logistic curve of each class, and the least confidence that gives a label.
 
-    That threshold rejects this share of the flows of `other` that have data from both sides.
+    That threshold rejects this share of the flows of `other`: of those with data from both sides, if there are any.
     """
     other = len(models[0].classes)
     scored = _Scored.join([_score(model, flows) for model, flows in zip(models, held, strict=True)])
@@ -134,7 +134,9 @@ def fit_confidence(models: list[Submodel], held: list[HeldOut], rejection: float
 
     best, predictors = _find_all_best(flows)
     coefficients = CAUTION * _fit_logistic(predictors, best, best == flows.classes, flows.weights, other)
-    is_other = (flows.classes == other) & ~flows.one_sided
+    is_other = flows.classes == other
+    if (is_other & ~flows.one_sided).any():
+        is_other &= ~flows.one_sided
     if not is_other.any():
         return coefficients, LOWEST_THRESHOLD
     confidences = _sigmoid((predictors[is_other] * coefficients[best[is_other]]).sum(axis=1))

@@ -32,7 +32,11 @@ from trafficd.training.second_pass import train_network
 
 MIN_HELD_OUT_WEIGHT = 200  # or with a few large groups, the calibration could never leave its prior
 # Datagrams, and connections seen in part, keep less to one order, so that a larger bank earns nothing on them.
-SMALL_LENGTH, SMALL_PROFILES, FEWER_CODEWORDS = 8, {FlowKind.UDP: 256, FlowKind.PARTIAL_TCP: 64}, 4
+SMALL_LENGTH, SMALL_PROFILES, FEWER_CODEWORDS = (
+    8,
+    {FlowKind.UDP: 256, FlowKind.PARTIAL_TCP: 64, FlowKind.MULTICAST: 64},
+    4,
+)
 
 # Each power lies between 0, at which all count the same, and 1, at which each counts by its size.
 GROUP_POWER = 0.3  # a group of n flows weighs n to this power, so that a chatty capture cannot become its class
@@ -59,7 +63,7 @@ def settings_for(kind: FlowKind, settings: TrainingSettings) -> TrainingSettings
     """The settings are those of whole TCP connections. A datagram is a whole message, and so a unit of its own."""
     if kind == FlowKind.TCP:
         return settings
-    if kind == FlowKind.UDP:
+    if kind.proto == UDP:
         features = tuple(name for name in settings.features if name not in ("head", "tail")) or ("size",)
         settings = msgspec.structs.replace(settings, unit="packet", features=features)
     return msgspec.structs.replace(
@@ -108,7 +112,7 @@ class TrainingSet:
         real = Variants(examples.take(is_own), by_group[is_own])
         parts = [real]
         if settings.augment:
-            parts += [*make_variants(examples, by_group, kind, rng), make_outliers(*real, rng)]
+            parts += [*make_variants(examples, by_group, kind, rng), make_outliers(*real, kind, rng)]
         flows = Examples.join([part.examples for part in parts])
         classes, weights = class_numbers(names, flows.labels), np.concatenate([part.weights for part in parts])
         balanced = _balance_classes(weights, classes, BANK_POWERS[kind.proto])

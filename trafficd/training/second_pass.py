@@ -36,7 +36,7 @@ MIN_WEIGHT = 8  # bytes; an input with none as large is dropped, which spares th
 BURSTS_MIXTURE, PACKETS_MIXTURE = (0.32, 0.64), (0.22, 0.64)
 MIXTURE_ON_MUCH_DATA = 0.8, 0.35  # towards which they move past `NOISY_FLOWS`, as the bank learns what it lacked
 
-TIMES = (features.GAP, features.GAP_SUMMARY)
+TIMES = (features.GAP, features.GAP_SUMMARY, features.HAS_GAP)
 MAGNITUDES = (
     *(features.SIZE, features.FINE_SIZE, features.EXACT_SIZE, features.HAS_SIZE, features.HAS_EXACT_SIZE),
     *(features.SMALLEST_WRITE, features.SMALLEST, features.LARGEST),

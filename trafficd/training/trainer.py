@@ -11,9 +11,9 @@ from trafficd.classify.submodel import MAX_CLASSES, Submodel
 from trafficd.config import TrainingSettings
 from trafficd.core.display import display_name
 from trafficd.core.errors import InputError
-from trafficd.core.rows import Array
-from trafficd.core.sequences import FlowKind
-from trafficd.core.verdicts import CONFIDENT
+from trafficd.core.rows import Array, copy
+from trafficd.core.sequences import FlowKind, TraitRow
+from trafficd.core.verdicts import CLASSIFIED_TRANSPORTS, CONFIDENT
 from trafficd.hmm.symbols import CHANNELS
 from trafficd.protocols import OTHER, TRANSPORT_NAMES
 from trafficd.training import calibration
@@ -23,8 +23,7 @@ from trafficd.training.recipe import Progress, TrainingSet, held_out, settings_f
 
 FOLDS = 3  # for calibration. Each costs a training, and with two the trial models would see only half the data
 ENOUGH_HELD_OUT = 6000  # flows, for the few numbers that calibration fits; large data needs only a part of one fold
-# Partial and one-sided connections are easily mistaken, so they get labels only if so many groups show how easily.
-MIN_DOUBTFUL_GROUPS = 20
+MIN_GROUPS = 20  # that it takes for a less usual kind to get a submodel, and for one-sided connections to get labels
 # A class with less gets a warning: it cannot give each fold of the calibration a few flows, or a group of its own.
 THIN_FLOWS, THIN_GROUPS = 10, FOLDS
 
@@ -34,43 +33,42 @@ def train(examples: Examples, settings: TrainingSettings, progress: Progress = l
     classes = len(set(examples.labels.tolist()) - {OTHER})
     if not 1 <= classes <= MAX_CLASSES:
         raise InputError("the labels", f"they name {classes} classes; a model takes 1 to {MAX_CLASSES}")
-    kinds = learnable_kinds(examples)
+    if FlowKind.MULTICAST not in _learnable_kinds(examples):  # then UDP's submodel scores them, and so learns from them
+        traits = copy(examples.sequences.traits)
+        traits[TraitRow.multicast] = False
+        examples = replace(examples, sequences=examples.sequences._replace(traits=traits))
+    kinds = _learnable_kinds(examples)
     if not kinds:
         raise InputError("the labels", "there is only one flow of each class, and calibration needs more")
 
     flows = np.bincount(examples.kinds)
-    submodels = {}
-    for kind in kinds:
+
+    def train_kind(kind: FlowKind) -> Submodel:
         share = flows[kind] / flows[kinds].sum()
-        submodels[kind] = _train_submodel(
-            examples,
-            kind,
-            settings_for(kind, settings),
-            lambda done, share=share: progress(done * share),  # type: ignore[misc]
-        )
+        return _train_submodel(examples, kind, settings_for(kind, settings), lambda done: progress(done * share))
+
+    submodels = {kind: train_kind(kind) for kind in kinds}
     weights = {display_name(kind): _named_weights(submodel) for kind, submodel in submodels.items()}
     census = _census(examples.take(np.isin(examples.kinds, kinds)))
     return Model(submodels, provenance(settings=msgspec.to_builtins(settings), weights=weights, examples=census))
 
 
-def learnable_kinds(examples: Examples) -> list[FlowKind]:
+def _learnable_kinds(examples: Examples) -> list[FlowKind]:
     """Those that have a class to learn, and flows to spare for calibration."""
     kinds = []
     for kind in FlowKind:
         own = examples.take(examples.kinds == kind)
         names, counts = np.unique(own.labels, return_counts=True)
-        has_enough_groups = kind != FlowKind.PARTIAL_TCP or len(np.unique(own.groups)) >= MIN_DOUBTFUL_GROUPS
+        has_enough_groups = kind == kind.usual or len(np.unique(own.groups)) >= MIN_GROUPS
         if (names != OTHER).any() and counts.max() > 1 and has_enough_groups:
             kinds.append(kind)
     return kinds
 
 
 def _train_submodel(examples: Examples, kind: FlowKind, settings: TrainingSettings, progress: Progress) -> Submodel:
-    """Examples of other kinds serve only to make variants from."""
-    is_own = examples.kinds == kind
-    own, related = examples.take(is_own), examples.take((examples.kinds == FlowKind.TCP) & ~is_own)
-    if kind != FlowKind.PARTIAL_TCP:
-        related = related.take(np.arange(0))
+    """Connections seen in part are also learnt from variants of the whole ones."""
+    own = examples.take(examples.kinds == kind)
+    related = examples.take((examples.kinds == FlowKind.TCP) & (kind == FlowKind.PARTIAL_TCP))
     names = sorted({*own.labels.tolist(), *related.labels.tolist()} - {OTHER})
     splits = _splits(own, np.random.default_rng(settings.seed))
 
@@ -78,8 +76,8 @@ def _train_submodel(examples: Examples, kind: FlowKind, settings: TrainingSettin
         progress(done / (len(splits) + 1))
 
     def training_set(seen: Array, unseen: Array, settings: TrainingSettings) -> TrainingSet:
-        unrelated = related.take(~np.isin(related.groups, own.groups[unseen]))
-        return TrainingSet.of(Examples.join([own.take(seen), unrelated]), kind, names, settings)
+        not_held_out = related.take(~np.isin(related.groups, own.groups[unseen]))
+        return TrainingSet.of(Examples.join([own.take(seen), not_held_out]), kind, names, settings)
 
     # Calibrate on trial submodels. Each bank is let go once it has served, since they are large.
     held = [held_out(own, kind, names, unseen) for _, unseen in splits]
@@ -89,7 +87,7 @@ def _train_submodel(examples: Examples, kind: FlowKind, settings: TrainingSettin
     trials = [data.make_submodel(banks.pop(0), weights, data.fit_network()) for data in sets]
     coefficients, threshold = calibration.fit_confidence(trials, held, settings.rejection)
     one_sided_groups = len(np.unique(own.groups[~own.sequences.are_two_sided]))
-    needs_both_sides = kind == FlowKind.TCP and one_sided_groups < MIN_DOUBTFUL_GROUPS
+    needs_both_sides = kind == FlowKind.TCP and one_sided_groups < MIN_GROUPS
     if kind == FlowKind.PARTIAL_TCP:
         threshold = CONFIDENT
 
@@ -130,8 +128,9 @@ def thin_classes(examples: Examples) -> list[str]:
     cautions = []
     if len(names := np.unique(examples.labels)) == 1:
         cautions.append(f"every flow is labelled {names[0]}; give --labels, or a folder for each class")
-    for kind in (FlowKind.TCP, FlowKind.UDP):
-        census, transport = _census(examples.take(examples.kinds == kind)), TRANSPORT_NAMES[kind.proto]
+    for proto in CLASSIFIED_TRANSPORTS:
+        census = _census(examples.take(examples.sequences.traits[TraitRow.proto] == proto))
+        transport = TRANSPORT_NAMES[proto]
         few_flows = [name for name, count in census.items() if count["flows"] < THIN_FLOWS]
         few_groups = [name for name, count in census.items() if count["groups"] < THIN_GROUPS and name not in few_flows]
         if few_flows:

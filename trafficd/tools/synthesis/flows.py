@@ -16,6 +16,7 @@ from trafficd.classify.codebook import (
 )
 from trafficd.classify.model import Model
 from trafficd.classify.scoring import Scorer
+from trafficd.classify.submodel import Submodel
 from trafficd.core import ragged
 from trafficd.core.endpoints import CLIENT, SERVER
 from trafficd.core.errors import InputError
@@ -24,7 +25,7 @@ from trafficd.core.sequences import DataPacket, Ending, FlowKind, Sequences, Tra
 from trafficd.core.verdicts import UnknownReason, VerdictRow
 from trafficd.hmm.sampling import Sampler
 from trafficd.hmm.symbols import Symbols
-from trafficd.protocols import our_name
+from trafficd.protocols import TCP, TRANSPORT_NAMES, UDP, our_name
 
 MSS = 1460  # bytes, as on Ethernet
 MAX_PACKET = 65_000  # bytes; with its headers it still fits in an IP datagram
@@ -56,17 +57,22 @@ class _Preimages(NamedTuple):
 class Synthesizer:
     """Draws flows of one class."""
 
-    def __init__(self, model: Model, label: str, kind: FlowKind | None = None) -> None:
-        """Without a kind, the flows are of TCP if the model has the class on that."""
+    def __init__(self, model: Model, label: str, proto: int | None = None) -> None:
+        """The flows are of the kind in which the class has its largest share, and of TCP if it runs on both."""
         spellings = {name.casefold(): name for name in model.classes}
         self.label = spellings.get(label.casefold()) or spellings.get(our_name(label.casefold()), "")
         if not self.label:
             raise InputError(label, f"the model has no such class; it has {', '.join(model.classes)}")
-        wanted = [FlowKind.TCP, FlowKind.UDP] if kind is None else [kind]
-        kinds = [each for each in wanted if each in model.submodels and self.label in model.submodels[each].classes]
-        if not kinds:
-            raise InputError(label, f"the model does not have this class on {' or '.join(k.name for k in wanted)}")
-        self._kind, self._submodel = kinds[0], model.submodels[kinds[0]]
+        proto = proto or (TCP if self.label in model.classes_on(TCP) else UDP)
+        shares = {
+            kind: _share_of_profiles(submodel, self.label)
+            for kind, submodel in model.submodels.items()
+            if kind.proto == proto and kind != FlowKind.PARTIAL_TCP and self.label in submodel.classes
+        }
+        if not shares:
+            raise InputError(label, f"the model has learnt no whole {TRANSPORT_NAMES[proto]} flows of this class")
+        self._kind = max(shares, key=shares.__getitem__)
+        self._submodel = model.submodels[self._kind]
         self._class = self._submodel.classes.index(self.label)
         self.drawn = self.kept = 0  # flows
         self.one_sided = False  # this model never labels such flows, so it is enough that their class is `best`
@@ -137,13 +143,18 @@ class Synthesizer:
     def _complete(self, flows: Sequences, rng: np.random.Generator) -> None:
         """Draw the traits, which no profile knows, and make the flows such as a flow table would yield."""
         flows.traits[TraitRow.proto] = self._kind.proto
-        heads = rng.random(len(flows.traits)) < 0.5
         if self._kind == FlowKind.TCP:
-            flows.traits[TraitRow.ending] = np.where(heads, Ending.CLIENT_FIN, Ending.SERVER_FIN)
-        else:
-            flows.make_first_senders_clients()
-            flows.traits[TraitRow.multicast] = heads & ~flows.are_two_sided
-            flows.packets[DataPacket.gap] = np.minimum(flows.packets[DataPacket.gap], LONGEST_SILENCE)
+            flows.traits[TraitRow.ending] = rng.choice((Ending.CLIENT_FIN, Ending.SERVER_FIN), len(flows.traits))
+            return
+        flows.make_first_senders_clients()
+        flows.packets[DataPacket.gap] = np.minimum(flows.packets[DataPacket.gap], LONGEST_SILENCE)
+        if self._kind == FlowKind.MULTICAST:
+            flows.traits[TraitRow.multicast] = True
+            flows.packets[DataPacket.size] = abs(flows.packets[DataPacket.size])
+
+
+def _share_of_profiles(submodel: Submodel, name: str) -> float:
+    return float(np.mean(submodel.bank.classes == submodel.classes.index(name)))
 
 
 def _every_unit(feature: Feature, side: int, bursts: bool) -> Rows[Unit]:
