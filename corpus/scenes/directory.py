@@ -100,11 +100,10 @@ def mit_kerberos(lab: Lab) -> None:
     tickets(lab, lab.user, [f"host/{lab.host}"])
 
 
-@scene(7)
-def samba_domain(lab: Lab) -> None:
-    """An Active Directory controller, with Kerberos, LDAP, SMB, DCE/RPC and DNS."""
+def start_domain(lab: Lab) -> str:
+    """An Active Directory controller, with Kerberos, LDAP, SMB, DCE/RPC and DNS. Returns its realm."""
     lab.password += "Xy9long"
-    realm, admin = kerberos(lab), "Administrator"
+    realm = kerberos(lab)
     options = [
         "posix:eadb=/mnt/eadb",
         "vfs objects=dfs_samba4 acl_xattr xattr_tdb",
@@ -124,6 +123,42 @@ def samba_domain(lab: Lab) -> None:
     lab.labels[139] = "smb"
     lab.udp_labels |= {88: "krb5", 389: "ldap", 53: "dns"}
     time.sleep(2)
+    return realm
+
+
+@scene(10)
+def domain_locator(lab: Lab) -> None:
+    """The "LDAP ping" with which a member finds a controller, as in MS-ADTS 6.3.3. Windows gives lengths four bytes."""
+    lab.domain = lab.maybe(lab.word(1, 3) + ".") + lab.domain
+    start_domain(lab)
+
+    def simple(tag: int, value: bytes) -> bytes:
+        return bytes([tag, len(value)]) + value
+
+    def constructed(tag: int, *parts: bytes) -> bytes:
+        return bytes([tag, 0x84]) + sum(map(len, parts)).to_bytes(4) + b"".join(parts)
+
+    def locate() -> None:
+        name = lab.word(2, 6)
+        terms = {"DnsDomain": lab.domain.encode(), "Host": name.upper().encode(), "NtVer": (0x16).to_bytes(4, "little")}
+        optional = {"DomainGuid": lab.randbytes(16), "DnsHostName": f"{name}.{lab.domain}".encode(), "AAC": bytes(4)}
+        terms |= {key: value for key, value in optional.items() if lab.chance(0.7)}
+        equalities = (constructed(0xA3, simple(4, key.encode()), simple(4, value)) for key, value in terms.items())
+        of_the_root = bytes.fromhex("0400 0a0100 0a0100 020100 020100 010100")
+        search = constructed(
+            0x63, of_the_root, constructed(0xA0, *equalities), constructed(0x30, simple(4, b"Netlogon"))
+        )
+        with socket.socket(type=socket.SOCK_DGRAM) as link:
+            link.settimeout(0.5)
+            link.sendto(constructed(0x30, simple(2, bytes([lab.randint(1, 127)])), search), (SERVER, 389))
+            link.recv(2000)
+
+    lab.play(12, locate)
+
+
+@scene(7)
+def samba_domain(lab: Lab) -> None:
+    realm, admin = start_domain(lab), "Administrator"
     login, base = f"-U {admin}%{lab.password}", ",".join(f"dc={part}" for part in lab.domain.split("."))
 
     def rpcclient() -> str:
@@ -211,23 +246,6 @@ def samba_domain(lab: Lab) -> None:
         ),
     )
 
-    def locate() -> None:
-        """The "LDAP ping" with which a domain member finds a controller: MS-ADTS, section 6.3.3."""
-        from scapy.layers import ldap
-
-        name = lab.word(2, 5).upper()
-        optional = lab.maybe(f"(DnsHostName={name.lower()}.{lab.domain})", 0.8) + lab.maybe(f"(User={name}$)", 0.3)
-        terms = f"(DnsDomain={lab.domain})(Host={name}){optional}(NtVer=\x16\0\0\0)"
-        search = ldap.LDAP_SearchRequest(
-            filter=ldap.LDAP_Filter.from_rfc2254_string(f"(&{terms})"),
-            attributes=[ldap.LDAP_SearchRequestAttribute(type="Netlogon")],
-        )
-        with socket.socket(type=socket.SOCK_DGRAM) as link:
-            link.settimeout(1)
-            link.sendto(bytes(ldap.CLDAP(messageID=lab.size(1, 9999), protocolOp=search)), (SERVER, 389))
-            link.recv(2000)
-
-    lab.play(10, locate)
     lab.play(4, lambda: f"net ads lookup -S {SERVER}", lambda: f"samba-tool domain info {SERVER}")
     tickets(lab, admin, [f"cifs/{lab.host}", f"ldap/{lab.host}"])
     lab.run(f"echo {lab.password} | kinit {admin}")

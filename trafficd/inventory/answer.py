@@ -30,13 +30,13 @@ OWNER_ODDS = 4000.0
 HTTPS_ODDS, HTTP_ODDS = 38.0, 80.0  # firewalls let everything through to 443 and 80, so it is there that ports lie
 CLIENT_PORT_ODDS = 100.0  # for the owner of the client's port, if the server's has one too
 CUSTOMARY_ODDS = 60.0  # for the protocol that a port without an owner hints at
-UNLISTED_ODDS = 6.5  # of none of the classes, where no port has an owner: most such services are something else
+UNLISTED_ODDS = 4.5  # of none of the classes, where no port has an owner: most such services are something else
 HTTPS_PORT, HTTP_PORT = 443, 80
 FIRST_DYNAMIC_PORT = 1024  # no protocol negotiates a lower one
 
 # A service's flows come from the same software, so the classifier errs on them alike. With this correlation, n of them
 # count as n / (1 + (n - 1) * CORRELATION) independent ones.
-CORRELATION = 0.6
+CORRELATION = 0.75
 PARTIAL_POWER = 0.7  # flattens the shape of a connection seen in part, of which less is known on a new network
 
 MAJORITY = 0.55  # the least probability of an answer
