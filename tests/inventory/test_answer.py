@@ -16,7 +16,7 @@ from trafficd.core.ports import PortMap
 from trafficd.core.sequences import DataPacket, FlowKind, Sequences, TraitRow
 from trafficd.core.verdicts import VerdictRow
 from trafficd.inventory import answer
-from trafficd.inventory.consensus import COUPLING
+from trafficd.inventory.consensus import COUPLING, FADING
 from trafficd.inventory.services import Inventory
 from trafficd.protocols import TCP, UDP
 from trafficd.training.trainer import train
@@ -157,7 +157,7 @@ def test_the_rule_is_the_posterior_of_its_model():
 
         posterior = np.zeros(5)
         for service, own in itertools.product(range(5), repeat=2):
-            from_first = (1 + COUPLING * shapes[0, service]) ** 0.95  # its evidence has faded by one step
+            from_first = (1 + COUPLING * shapes[0, service]) ** (FADING * answer.SIBLING_WEIGHT)
             posterior[own] += prior[service] * from_first * shapes[1, own] * (1 + COUPLING * (own == service))
         posterior /= posterior.sum()
         if abs(posterior[:4].max() - answer.MAJORITY) > 0.01:

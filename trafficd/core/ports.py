@@ -27,9 +27,11 @@ class PortMap:
         self.owners = np.full((len(WITH_PORTS), 1 << 16, MAX_OWNERS), NO_CLASS, np.int16)  # [family, port], padded
         self.hints = np.full((len(WITH_PORTS), 1 << 16), NO_CLASS, np.int16)  # the class of a customary port
         self.carries = np.zeros((len(WITH_PORTS), len(classes)), bool)  # [family, class]
+        self.roams = np.zeros((len(WITH_PORTS), len(classes)), bool)  # the same: it is often found on any port
         self.negotiated = np.array([name in APPLICATIONS and APPLICATIONS[name].negotiated for name in classes])
         for proto in WITH_PORTS:
             self.carries[FAMILY_OF[proto]] = [name in classes_on[proto] for name in classes]
+            self.roams[FAMILY_OF[proto]] = [name in CUSTOMARY_PORTS[proto] for name in classes]
             for c, name in enumerate(classes):
                 if name in classes_on[proto] and name in APPLICATIONS:
                     self.owners[FAMILY_OF[proto], list(APPLICATIONS[name].ports.get(proto, ())), 0] = c

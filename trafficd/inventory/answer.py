@@ -29,14 +29,16 @@ from trafficd.protocols import FAMILY_OF, TCP, UDP
 OWNER_ODDS = 4000.0
 HTTPS_ODDS, HTTP_ODDS = 38.0, 80.0  # firewalls let everything through to 443 and 80, so it is there that ports lie
 CLIENT_PORT_ODDS = 100.0  # for the owner of the client's port, if the server's has one too
-CUSTOMARY_ODDS = 60.0  # for the protocol that a port without an owner hints at
-UNLISTED_ODDS = 4.5  # of none of the classes, where no port has an owner: most such services are something else
+CUSTOMARY_ODDS = 120.0  # for the protocol that a port without an owner hints at
+ROAMING_ODDS = 2.5  # where no port has an owner, for a protocol that is often found on any port
+UNLISTED_ODDS = 9.0  # of none of the classes, where no port has an owner: most such services are something else
 HTTPS_PORT, HTTP_PORT = 443, 80
 FIRST_DYNAMIC_PORT = 1024  # no protocol negotiates a lower one
 
 # A service's flows come from the same software, so the classifier errs on them alike. With this correlation, n of them
 # count as n / (1 + (n - 1) * CORRELATION) independent ones.
 CORRELATION = 0.75
+SIBLING_WEIGHT = 0.6  # of the others' evidence for a flow that was seen as well as they, and so repeats much of it
 PARTIAL_POWER = 0.7  # flattens the shape of a connection seen in part, of which less is known on a new network
 
 MAJORITY = 0.55  # the least probability of an answer
@@ -45,9 +47,10 @@ MAJORITY = 0.55  # the least probability of an answer
 class Answerer(NamedTuple):
     """What the rule needs of the model and the ports, and then room to work in. There, the last class is none."""
 
-    owners: Array  # these four: as in `PortMap`
+    owners: Array  # these five: as in `PortMap`
     hints: Array
     carries: Array
+    roams: Array
     negotiated: Array
     numbers: Array  # by class: the inventory's number for it
     classes: Array  # by the inventory's number: the class, or `NO_CLASS` if the model lacks it
@@ -63,7 +66,9 @@ class Answerer(NamedTuple):
         classes = np.full(len(names), NO_CLASS)
         classes[numbers] = np.arange(len(numbers))
         room = (aligned_zeros(len(numbers)) for _ in range(4))
-        return Answerer(ports.owners, ports.hints, ports.carries, ports.negotiated, numbers, classes, *room)
+        return Answerer(
+            ports.owners, ports.hints, ports.carries, ports.roams, ports.negotiated, numbers, classes, *room
+        )
 
 
 @routine
@@ -82,7 +87,7 @@ def answer(
         _judge_port(rule, flow, verdict, flows)
         _withdraw_vote(rule, verdict)
         flows -= 1
-    _infer_service(rule, flows)
+    _infer_service(rule, flows, SIBLING_WEIGHT if has_voted else 1.0)
 
     best, top, total = 0, 0.0, 0.0
     for c in range(len(rule.shape)):
@@ -103,7 +108,7 @@ def _basis(rule: Answerer, verdict: VerdictRow, other_flows: float) -> Basis:
     has_history = other_flows > 0.5
     if has_history and verdict.service == rule.numbers[verdict.answer]:
         return Basis.SERVICE
-    if rule.prior[verdict.answer] > 1:
+    if rule.prior[verdict.answer] > ROAMING_ODDS:
         return Basis.PORT
     return Basis.SERVICE if has_history else Basis.SHAPE
 
@@ -143,12 +148,23 @@ def _fill_prior(rule: Answerer, flow: FlowRow, traits: TraitRow) -> None:
     for c in of_server:
         if c != NO_CLASS:
             rule.prior[c] = _odds_of_owner(flow, SERVER)
-    rule.prior[-1] = 1.0 if has_owner else UNLISTED_ODDS
+    rule.prior[-1] = 1.0
+    if not has_owner:
+        _favour_the_unlisted(rule, flow, traits)
 
+
+@inline
+def _favour_the_unlisted(rule: Answerer, flow: FlowRow, traits: TraitRow) -> None:
+    """The prior where neither port has an owner."""
+    family = FAMILY_OF[flow.proto]
+    rule.prior[-1] = UNLISTED_ODDS
+    for c in range(len(rule.negotiated)):
+        if rule.roams[family, c]:
+            rule.prior[c] *= ROAMING_ODDS
     hint = rule.hints[family, flow.port[SERVER]]
     if hint == NO_CLASS and traits.missed == UnknownReason.MID_STREAM:
         hint = rule.hints[family, flow.port[CLIENT]]
-    if hint != NO_CLASS and not has_owner:
+    if hint != NO_CLASS:
         rule.prior[hint] = CUSTOMARY_ODDS
 
 
@@ -187,9 +203,9 @@ def _withdraw(evidence: Array, c: int, amount: float) -> None:
 
 
 @inline
-def _infer_service(rule: Answerer, flows: float) -> None:
+def _infer_service(rule: Answerer, flows: float, weight: float) -> None:
     """Fill in the posterior of the service's protocol, from the prior and the evidence of so many flows."""
-    discount, total = 1 / (1 + max(flows - 1, 0.0) * CORRELATION), 0.0
+    discount, total = weight / (1 + max(flows - 1, 0.0) * CORRELATION), 0.0
     for c in range(len(rule.prior)):
         rule.posterior[c] = rule.prior[c] * math.exp(discount * rule.evidence[c]) if rule.evidence[c] else rule.prior[c]
         total += rule.posterior[c]
@@ -208,7 +224,7 @@ def _judge_port(rule: Answerer, flow: FlowRow, verdict: VerdictRow, flows: float
         may_be_negotiated = rule.negotiated[agreed] and flow.port[SERVER] >= FIRST_DYNAMIC_PORT
         if may_be_negotiated or rule.prior[agreed] > 1:
             return
-    _infer_service(rule, flows)
+    _infer_service(rule, flows, 1.0)
     for c in range(len(rule.prior)):
         if rule.prior[c] <= 1:
             verdict.port_lies += rule.posterior[c]
