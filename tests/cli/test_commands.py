@@ -128,6 +128,14 @@ def test_udp_from_label_to_explain(tmp_path):
     assert "192.0.2.10:443: quic" in shown
 
 
+def test_a_row_that_names_no_transport_labels_udp_too(tmp_path):
+    flow = records(trafficd("replay", PCAPS / "udp.pcap", "--eve", "-").stdout, "flow")[0]
+    columns = ["src_ip", "src_port", "dest_ip", "dest_port"]
+    (tmp_path / "l.csv").write_text(f"{','.join(columns)},label\n{','.join(str(flow[key]) for key in columns)},mine\n")
+    exported = trafficd("export", PCAPS / "udp.pcap", "--labels", tmp_path / "l.csv", "--output", "-").stdout
+    assert Counter(json.loads(line)["label"] for line in exported.splitlines()) == {None: 10, "mine": 1}
+
+
 def test_a_folder_named_for_a_tcp_protocol_does_not_name_its_lookups(tmp_path):
     (tmp_path / "ssh").mkdir()
     for name in ("udp.pcap", "ssh-on-443.pcap"):

@@ -115,7 +115,7 @@ def test_a_sites_ports_are_added_to_the_usual_ones(ports):
         ("{http: [80/sctp]}", 1, "neither TCP nor UDP"),
         ("{http: web}", 1, "is no port"),
         ("{ftp: 1, irc: 1, ssh: 1, tls: 1, smb: 1}", 1, "at most 4"),
-        ("{htpp: 81}", 0, "not classes of the model, so left out: htpp"),
+        ("{htpp: 81, ssh: 22/udp, tls: 81}", 0, "no such class on that transport: htpp, ssh\n"),
     ],
 )
 def test_a_fault_in_the_ports_is_named(text, status, message, tmp_path):

@@ -38,16 +38,16 @@ class PortMap:
                     self.hints[FAMILY_OF[proto], list(CUSTOMARY_PORTS[proto].get(name, ()))] = c
 
         numbers = {name.casefold(): c for c, name in enumerate(classes)}
-        lacking = set()
+        named, used = set(), set()
         for name, transport, ports in site_ports:
             number = numbers.get(name.casefold(), numbers.get(our_name(name.casefold())))
             family = FAMILIES.index(transport)
-            if number is None:
-                lacking.add(name)
-            elif self.carries[family, number]:
+            named.add(name)
+            if number is not None and self.carries[family, number]:
+                used.add(name)
                 self._add(number, self.owners[family, ports.start : ports.stop])
-        if lacking:
-            log.warning("ports: not classes of the model, so left out: %s", printable(", ".join(sorted(lacking))))
+        if unused := ", ".join(sorted(named - used)):
+            log.warning("ports: left out, since the model has no such class on that transport: %s", printable(unused))
 
     def _add(self, c: int, owners: Array) -> None:
         """Put class c after the owners of each of these ports, unless it is among them."""

@@ -11,9 +11,10 @@ from trafficd.core.errors import InputError
 from trafficd.core.verdicts import CLASSIFIED_NAMES, has_verdict
 from trafficd.logs.connections import LoggedConnection, read_connections
 from trafficd.logs.values import parse_address, parse_port, parse_time
-from trafficd.protocols import APPLICATIONS, MAX_LABEL_LENGTH, OTHER, TCP, UDP, UNKNOWN, parse_transport, runs_on
+from trafficd.protocols import APPLICATIONS, MAX_LABEL_LENGTH, OTHER, UNKNOWN, parse_transport
 
 START_WITHIN = 60.0  # seconds between a row's start and its connection's: room for retried SYNs and rounded times
+EITHER_TRANSPORT = 0  # the proto of a row that names none
 NO_LABEL = {"", "-", "(empty)", "failed", UNKNOWN}  # how Zeek, Suricata and we say so
 
 # How well a row's `capture` fits, beside the number of last parts of the path that agree.
@@ -68,12 +69,12 @@ class Labels:
             raise InputError(path, f"it labels no {CLASSIFIED_NAMES} connection")
 
     def _add(self, row: LoggedConnection) -> None:
-        """A row that names no transport is of TCP, unless its label is a protocol of UDP alone."""
+
         label = canonical(row.label)
         if len(label) > MAX_LABEL_LENGTH:
             raise ValueError(f"the label is longer than {MAX_LABEL_LENGTH} characters")
-        proto = parse_transport(row.proto) if row.proto else (TCP if runs_on(label, TCP) else UDP)
-        if label and proto is not None and has_verdict(proto):
+        proto = parse_transport(row.proto) if row.proto else EITHER_TRANSPORT
+        if label and proto is not None and (proto == EITHER_TRANSPORT or has_verdict(proto)):
             client = int(parse_address(row.src_ip)), parse_port(row.src_port)
             server = int(parse_address(row.dest_ip)), parse_port(row.dest_port)
             claim = _Claim(label, parse_time(row.start), _path_parts(row.capture))
@@ -81,7 +82,7 @@ class Labels:
 
     def find(self, capture: Path, key: ConnectionKey, start: float) -> str:
         """The label of a connection, or nothing. Of several rows, the best by capture and then by time decides."""
-        claims = self._claims.get(key) or self._claims.get(key.reversed, [])
+        claims = self._claims_on(key) or self._claims_on(ConnectionKey(*key[:-1], EITHER_TRANSPORT))
         claims = [claim for claim in claims if claim.start is None or abs(claim.start - start) <= START_WITHIN]
         if len(claims) == 1 and not claims[0].capture:  # the usual case, which needs none of what follows
             self.matched += 1
@@ -96,6 +97,9 @@ class Labels:
             raise InputError(self.path, f"{which} is {' and '.join(sorted(labels))}; add `start` or `capture`")
         self.matched += len(labels)
         return labels.pop() if labels else ""
+
+    def _claims_on(self, key: ConnectionKey) -> list[_Claim]:
+        return self._claims.get(key) or self._claims.get(key.reversed, [])
 
     def _fit(self, named: tuple[str, ...], capture: Path) -> float:
         """A row's path starts from the labels file. Failing that, the captures have moved, and its end counts."""
