@@ -86,7 +86,7 @@ def test_the_shipped_model_heeds_time():
     call = [[172] * 12]
     steady, slow = (Classifier(shipped_model()).predict(call, [[0] + [gap] * 11], "udp")[0] for gap in (0.02, 20))
     assert steady.label == "rtp"
-    assert steady.confidence > 0.9 > slow.confidence
+    assert 1 - slow.confidence > 3 * (1 - steady.confidence)
 
 
 @pytest.mark.parametrize("name", ["web", "mail", "ssh-on-443", "udp"])

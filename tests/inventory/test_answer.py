@@ -59,8 +59,8 @@ def test_the_port_names_what_the_shape_cannot():
 
 
 def test_a_customary_port_is_a_hint_and_is_never_wrong():
-    assert told(connections([517], port=9443)) == [("tls", "port")]
-    assert told(connections([517], port=9444)) == [(None, None)]
+    assert told(connections([300], port=9443)) == [("tls", "port")]
+    assert told(connections([300], port=9444)) == [(None, None)]
     result = connections(MAIL, MAIL, port=9443)
     assert (told(result), lies(result)) == ([("smtp", "shape")] * 2, [])
 
@@ -92,6 +92,12 @@ def test_the_notice_comes_while_the_first_flow_is_open_and_agrees_with_its_recor
     result = replay(pcap(framed(conversation(MAIL * 2, close=False), gap=0.2)), config=Config(label_records=True))
     assert lies(result) == [("smtp", "tls")]
     assert (result.flows[0]["trafficd"]["service"], result.flows[0]["flow"]["alerted"]) == ("smtp", True)
+
+
+def test_an_odd_flow_that_is_still_open_does_not_accuse_a_service_whose_other_flows_are_not_yet_counted():
+    flows = [conversation(sizes, ports=(50000 + i, 443)) for i, sizes in enumerate([STRANGE, *[TLS] * 4])]
+    result = replay(pcap(framed([packet for flow in flows for packet in flow])), config=Config(label_records=True))
+    assert ({flow["trafficd"]["service"] for flow in result.flows}, lies(result)) == ({"tls"}, [])
 
 
 def test_udp_can_lie_but_only_a_server_that_answers_is_accused():

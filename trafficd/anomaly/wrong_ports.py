@@ -30,10 +30,8 @@ class WrongPorts:
         """Those that these flows raise. A flow that is itself what the port stands for raises none."""
         rows, _, verdicts = flows
         suspects = np.flatnonzero((verdicts[VerdictRow.port_lies] > LIKELY) & (rows[FlowRow.seen][:, SERVER] > 0))
-        protos, server_ports = rows[FlowRow.proto][suspects], rows[FlowRow.port][suspects, SERVER]
-        is_owner = (ports.owners[FAMILY_OF[protos], server_ports] == verdicts[VerdictRow.answer][suspects, None]).any(
-            axis=1
-        )
+        owners = ports.owners[FAMILY_OF[rows[FlowRow.proto][suspects]], rows[FlowRow.port][suspects, SERVER]]
+        is_owner = (owners == verdicts[VerdictRow.answer][suspects, None]).any(axis=1)
         wrong = suspects[~(is_owner & (verdicts[VerdictRow.basis][suspects] != Basis.NONE))]
 
         hosts = rows[FlowRow.high][:, SERVER], rows[FlowRow.low][:, SERVER], rows[FlowRow.tenant]

@@ -108,6 +108,8 @@ def _tell(
         verdict.service = consensus(service)
     if verdict.best != NO_CLASS:
         answer(rule, flow, traits, verdict, service, votes)
+    if is_open and verdict.confidence < CONFIDENT:  # its neighbours may be open too, and are not counted until they end
+        verdict.port_lies = 0.0
 
 
 @inline
