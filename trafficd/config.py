@@ -13,7 +13,7 @@ from msgspec import Meta, field
 from trafficd.core.errors import InputError
 
 MAX_FILE_SIZE = 1 << 20  # bytes; the file with every key and its comment has 3 kB
-MAX_PACKET_CAP = 255  # data packets read of a flow; each takes 20 bytes in every open flow
+MAX_PACKET_CAP = 255  # data packets read of a flow; each takes 24 bytes in every open flow
 MAX_LENGTH = 64  # units read of a flow; a gapped score costs the square of this
 MAX_CODEWORDS, MAX_EXACT_SIZES = 1024, 20_000  # all channels' codewords must be numbered in 16 bits
 MAX_HIDDEN_UNITS = 1024  # of the second pass; each costs 25 kB of its table, and time on every doubtful flow
@@ -47,10 +47,10 @@ class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Timeouts(Section, frozen=True):
-    """`flows.timeouts`: one for each `FlowState`, and the period of the records of a flow that goes on."""
+    """`flows.timeouts`: how long a flow may be silent, and the period of the records of one that goes on."""
 
     opening: Seconds = 70
-    established: Seconds = 600
+    established: Seconds = 2000  # heartbeats may be half an hour apart
     closed: Seconds = 30
     datagram: Seconds = 60
     active: Seconds = 3600

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from trafficd.core.endpoints import Endpoints
 from trafficd.core.events import Event
-from trafficd.core.rows import Array, Bool, Int16, Int64, Pair, Rows, UInt8, UInt16, concatenate, take
+from trafficd.core.packets import MAX_VLANS
+from trafficd.core.rows import Array, Bool, Int16, Int64, Pair, Rows, UInt8, UInt16, Vector, concatenate, take
 from trafficd.core.sequences import Sequences
 from trafficd.core.verdicts import VerdictRow
 
@@ -16,12 +17,13 @@ BATCH_SIZE = 1 << 13  # the most flows in a batch: Python's share of the time is
 
 
 class FlowState(IntEnum):
-    """Where a flow stands. Each state has its own queue, and a timeout of the same name in the settings."""
+    """Where a flow stands. Each state has its own queue and timeout."""
 
     OPENING = 0
     CLOSED = 1
     DATAGRAM = 2  # UDP and ICMP, always
     ESTABLISHED = 3
+    QUIET = 4  # established, but silent for so long that it stays only while the table has room
 
 
 class EndReason(IntEnum):
@@ -48,16 +50,21 @@ class FlowRow(FlowKey):
     end: Int64  # the time of its latest packet
     packets: Pair[Int64]  # sent by each side since the flow's last record
     bytes: Pair[Int64]  # the same, on the wire
-    data_packets: Int16  # in its sequence; at most the packet cap
-    tcp_flags: Pair[UInt8]  # every flag that each side has sent
+    counted_bytes: Int64  # of those bytes, how many the metrics have already
+    first_data: Int64  # the time of its sequence's first packet
+    data_packets: Int16  # that were captured for its sequence; at most the packet cap
+    inferred_packets: UInt8  # in its sequence, though the tap missed them
+    tcp_flags: Pair[UInt8]  # every flag that each side has sent, in packets that were believed
     seen: Pair[UInt8]  # 0 or 1: whether each side has sent anything
     state: UInt8  # a `FlowState`
     end_reason: UInt8  # an `EndReason`
     icmp_code: UInt8  # of its first message
     alerted: Bool  # it raised a notice
     continued: Bool  # an `ACTIVE` record of it was written before
-    outer_vlan: UInt16  # of its first packet; 0 for none
-    inner_vlan: UInt16
+    decided: Bool  # the early classifier is done with it
+    unannounced: Bool  # it could have been decided while open, but ended between two looks
+    counted: Bool  # the metrics have it already
+    vlans: Annotated[Vector[UInt16], MAX_VLANS]  # of its first packet
     interface: UInt16  # its number in `Interfaces`
     # Sorted by `exit_serial`, `exit_step` and `queue_serial`, the flows of all workers are in one table's order.
     exit_step: UInt8  # at each packet, timers run queue by queue, and then the packet itself takes effect
@@ -91,6 +98,7 @@ class WorkerOutput(NamedTuple):
     finished: FlowBatch | None = None  # flows whose records are due
     events: Rows[Event] | None = None
     decided: FlowBatch | None = None  # flows that are still open, but have just got their verdict
+    passing: FlowBatch | None = None  # flows that are open and decided, and have traffic that the metrics lack
 
 
 def is_final(rows: Rows[FlowRow]) -> Array:

@@ -1,14 +1,15 @@
 """What the decoder yields: the header fields of packets, and never their payload."""
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from trafficd.core.jit import inline
-from trafficd.core.rows import Bool, Int32, Int64, Row, Rows, UInt8, UInt16, UInt32
+from trafficd.core.rows import Bool, Int32, Int64, Row, Rows, UInt8, UInt16, UInt32, Vector
 from trafficd.protocols import ICMP
 
 FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16  # TCP's flags
 ECHO_REQUEST, ECHO_REQUEST_V6 = 8, 128  # types of ICMP and ICMPv6
+MAX_VLANS = 3  # tags that a record shows, as in Suricata
 
 # ICMP has no ports. As in Community ID, a message's type stands for its source port, and the type of its counterpart
 # for the destination port. A message that has no counterpart takes its code plus this.
@@ -53,8 +54,7 @@ class Packet(Row):
     frames: UInt16  # that it adds to its flow: several for fragments that waited, none if skipped or waiting
     src_port: UInt16
     dest_port: UInt16
-    outer_vlan: UInt16  # 0 for none
-    inner_vlan: UInt16
+    vlans: Annotated[Vector[UInt16], MAX_VLANS]  # the outermost first, and then zeros
     interface: UInt16  # its number in `Interfaces`
     version: UInt8  # of IP: 4 or 6, or 0 if there is no IP header to look at
     proto: UInt8  # the transport

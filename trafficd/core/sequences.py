@@ -139,6 +139,11 @@ class Sequences(NamedTuple):
         """The sequence of flow i."""
         return self.packets[self.bounds[i] : self.bounds[i + 1]]
 
+    def seconds_spanned(self, counts: Array) -> Array:
+        """For each flow, the time from the first to the last of its first so many packets."""
+        elapsed = np.concatenate(([0], np.cumsum(self.packets[DataPacket.gap], dtype=float)))
+        return np.asarray(elapsed[self.bounds[:-1] + counts] - elapsed[self.bounds[:-1]])
+
     def take(self, chosen: Array) -> "Sequences":
         """The flows that these indices or this mask choose."""
         indices, bounds = ragged.select(self.bounds, chosen)

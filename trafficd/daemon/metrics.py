@@ -96,6 +96,7 @@ class Metrics:
         stats = self._pipeline.stats()
         yield from self._of_packets(stats)
         yield from self._of_flows(stats)
+        yield from self._of_traffic()
         yield from self._of_alerts()
         yield from self._of_daemon()
 
@@ -111,20 +112,26 @@ class Metrics:
 
     def _of_flows(self, stats: dict[str, Any]) -> Iterator[Metric]:
         pipeline, ours = self._pipeline, stats["trafficd"]
-        sizes = {label: traffic.bytes for label, traffic in pipeline.counters.by_label.items()}
         yield _gauge("flow_table_flows", "Open flows.", stats["flow"]["active"])
+        yield _gauge("flow_table_quiet_flows", "Open flows that stay only while there is room.", pipeline.quiet_flows)
         yield _gauge("flow_table_capacity", "The most open flows.", pipeline.capacity)
         yield _counter("flow_table_evictions", "Flows ended early because the table was full.", ours["evicted"])
-        answer_sizes = {name: traffic.bytes for name, traffic in pipeline.counters.by_answer.items()}
-        yield _counter("app_flows", "Finished flows with data, by their answer.", ours["app_protos"], "app_proto")
-        yield _counter("app_bytes", "Bytes of reported flows with data, by their answer.", answer_sizes, "app_proto")
-        yield _counter("named_flows", "Finished flows with an answer, by what it rests on.", ours["bases"], "basis")
-        yield _counter("flows", f"Finished {CLASSIFIED_NAMES} flows, by their label.", ours["labels"], "label")
-        yield _counter("flow_bytes", f"Bytes of reported {CLASSIFIED_NAMES} flows, by their label.", sizes, "label")
-        yield _counter("unknown_flows", f"Finished {CLASSIFIED_NAMES} flows with no label.", ours["unknown"], "reason")
         yield _gauge("services", "Services in the inventory.", len(pipeline.inventory))
         yield self._confidence.as_metric("confidence", "Confidence in the best class of each decided flow.")
         yield self._delay.as_metric("decision_seconds", "Time from a flow's first packet to its decision.")
+
+    def _of_traffic(self) -> Iterator[Metric]:
+        counters = self._pipeline.running_counters
+        for flows_name, bytes_name, label, traffic, which in (
+            ("app_flows", "app_bytes", "app_proto", counters.by_answer, "flows with data, by their answer"),
+            ("flows", "flow_bytes", "label", counters.by_label, f"{CLASSIFIED_NAMES} flows, by their label"),
+        ):
+            yield _counter(flows_name, f"All {which}.", {name: each.flows for name, each in traffic.items()}, label)
+            yield _counter(
+                bytes_name, f"Bytes of {which}.", {name: each.bytes for name, each in traffic.items()}, label
+            )
+        yield _counter("named_flows", "Flows with an answer, by what it rests on.", counters.flows_by_basis, "basis")
+        yield _counter("unknown_flows", f"{CLASSIFIED_NAMES} flows with no label.", counters.unknown_flows, "reason")
 
     def _of_alerts(self) -> Iterator[Metric]:
         engine = self._pipeline.alert_engine

@@ -2,7 +2,7 @@
 
 from trafficd.core.bits import be16, be32, hash_mix, le16, le32, round_up, u8, u16
 from trafficd.core.jit import parser
-from trafficd.core.packets import Packet, SkipReason
+from trafficd.core.packets import MAX_VLANS, Packet, SkipReason
 from trafficd.core.rows import Array
 from trafficd.decode.layers import Cursor, Layer, by_ethertype, reject
 
@@ -40,13 +40,14 @@ def vlan(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
 
 @parser
 def note_tag(packet: Packet, tag: int) -> None:
-    """Record a VLAN id, unless it is 0. The outermost and the innermost are kept, and all count to the tenant."""
-    if tag:
-        if packet.outer_vlan:
-            packet.inner_vlan = tag
-        else:
-            packet.outer_vlan = tag
-        packet.tenant = hash_mix(packet.tenant, tag)
+    """Record a VLAN id, unless it is 0. Those for which `Packet.vlans` has no room still count to the tenant."""
+    if not tag:
+        return
+    packet.tenant = hash_mix(packet.tenant, tag)
+    for depth in range(MAX_VLANS):
+        if not packet.vlans[depth]:
+            packet.vlans[depth] = tag
+            return
 
 
 @parser

@@ -10,7 +10,7 @@ from trafficd.core.rows import Rows, concatenate, take
 
 
 def merge(outputs: list[Iterator[WorkerOutput]]) -> Iterator[WorkerOutput]:
-    """Given each worker's output, yields the finished flows, then the events, and then the decided flows.
+    """Given each worker's output, yields the finished flows, then the events, and then the open flows.
 
     One batch of packets can end a whole table of flows, so those are merged a part at a time. Each worker's come in
     order. So once `BATCH_SIZE` of them are at hand from each, or all that it has, the first `BATCH_SIZE` of all are
@@ -19,6 +19,7 @@ def merge(outputs: list[Iterator[WorkerOutput]]) -> Iterator[WorkerOutput]:
     waiting: list[list[FlowBatch]] = [[] for _ in outputs]  # finished flows, by worker
     events: list[Rows[Event]] = []
     decided: list[FlowBatch] = []
+    passing: list[FlowBatch] = []
     while True:
         for of_worker, finished in zip(outputs, waiting, strict=True):
             while _count(finished) < BATCH_SIZE and (output := next(of_worker, None)):
@@ -28,6 +29,8 @@ def merge(outputs: list[Iterator[WorkerOutput]]) -> Iterator[WorkerOutput]:
                     events.append(output.events)
                 if output.decided:
                     decided.append(output.decided)
+                if output.passing:
+                    passing.append(output.passing)
         if not any(waiting):
             break
         first, waiting = _split_off_first(waiting)
@@ -41,6 +44,8 @@ def merge(outputs: list[Iterator[WorkerOutput]]) -> Iterator[WorkerOutput]:
     if decided:
         flows = FlowBatch.join(decided)
         yield WorkerOutput(decided=flows.take(np.lexsort((flows.rows[FlowRow.id], flows.rows[FlowRow.start]))))
+    for flows in passing:  # these are only counted, so their order does not matter
+        yield WorkerOutput(passing=flows)
 
 
 def _count(batches: list[FlowBatch]) -> int:

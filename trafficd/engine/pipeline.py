@@ -4,13 +4,17 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from trafficd.anomaly.alerts import Alert
 from trafficd.anomaly.engine import AlertEngine
 from trafficd.capture.interfaces import Interfaces
 from trafficd.core.display import display_name
-from trafficd.core.flows import FlowBatch
+from trafficd.core.flows import FlowBatch, FlowRow
 from trafficd.core.frames import Source
 from trafficd.core.packets import PacketBatch, SkipReason
+from trafficd.core.times import SECOND
+from trafficd.core.verdicts import VerdictRow
 from trafficd.engine.intake import Intake
 from trafficd.engine.merge import merge
 from trafficd.engine.partition import partition
@@ -55,10 +59,12 @@ class Pipeline:
         self.inventory = Inventory() if inventory is None else inventory
         self.alert_engine = AlertEngine(config.anomaly, setup.baseline)
         self.counters = TrafficCounters()
+        self.running_counters = TrafficCounters(is_running=True)  # kept only in live capture
+        self._live = live
         self._interfaces = interfaces
         self._outputs = outputs
         self._intake = Intake(config.flows.key_by_tag)
-        self._workers = [Worker(setup, live or bool(config.label_records)) for _ in range(config.workers)]
+        self._workers = [Worker(setup, live) for _ in range(config.workers)]
         self._use(setup)
 
     def flows(self, source: Source) -> Iterator[FlowBatch]:
@@ -74,6 +80,9 @@ class Pipeline:
                     self._write_alerts(self.alert_engine.on_events(output.events))
                 if output.decided:
                     self._on_decided(output.decided)
+                if output.passing:
+                    self.inventory.consult(output.passing)
+                    self.running_counters.add(output.passing)
                 if output.finished:
                     self._on_finished(output.finished)
                     yield output.finished
@@ -88,13 +97,21 @@ class Pipeline:
         return [Task(share, setup) for share in partition(batch, len(self._workers))]
 
     def _on_finished(self, flows: FlowBatch) -> None:
+        if len(unannounced := np.flatnonzero(flows.rows[FlowRow.unannounced])):
+            self._on_decided(flows.take(unannounced))
         changes = self.inventory.learn(flows)
         self._write_alerts(self.alert_engine.on_flows(flows, self.inventory, changes))
         self.counters.add(flows)
+        if self._live:
+            self.running_counters.add(flows)
         if self._outputs.eve:
             self._outputs.eve(self._writer.flow_records(flows))
 
     def _on_decided(self, flows: FlowBatch) -> None:
+        """A decision is dated by the last packet that it rests on, however much later the flow was looked at."""
+        seconds = flows.sequences.seconds_spanned(flows.verdicts[VerdictRow.packets_read])
+        decided_at = flows.rows[FlowRow.first_data] + np.rint(seconds * SECOND).astype(np.int64)
+        flows.rows[FlowRow.end] = np.clip(decided_at, flows.rows[FlowRow.start], flows.rows[FlowRow.end])
         self.inventory.consult(flows)
         self._write_alerts(self.alert_engine.on_flows(flows, self.inventory))
         if self._outputs.eve and self._in_use.config.label_records is not False:
@@ -113,12 +130,18 @@ class Pipeline:
         self._host = setup.config.hostname
         self.inventory.set_ports(setup.ports)
         self.counters.set_classes(setup.model.classes)
+        self.running_counters.set_classes(setup.model.classes)
         self._writer = FlowWriter(setup.model.classes, self.inventory.names, self._host, self._interfaces)
 
     @property
     def capacity(self) -> int:
         """The most open flows, over all workers."""
         return sum(int(worker.table.counters.capacity) for worker in self._workers)
+
+    @property
+    def quiet_flows(self) -> int:
+        """Open connections that stay only while there is room, over all workers."""
+        return sum(worker.table.quiet_flows for worker in self._workers)
 
     def totals(self) -> Totals:
         """Everything that has been counted, for a summary or a report."""
@@ -132,13 +155,20 @@ class Pipeline:
             "flow": {
                 "total": sum(int(table.opened) for table in tables),
                 "active": sum(int(table.active) for table in tables),
-                **{family: traffic.flows for family, traffic in self.counters.by_family.items()},
+                **self.counters.flows_by_transport,
             },
             "detect": {"alert": self.alert_engine.raised.total(), "alerts_suppressed": self.alert_engine.suppressed},
             "trafficd": {
                 "in_flows": sum(int(table.packets) for table in tables),
                 "skipped": {display_name(reason): int(decoder.skipped[reason]) for reason in SkipReason if reason},
                 "evicted": sum(int(table.evicted) for table in tables),
+                "tap": {
+                    "data_packets": sum(int(table.data_packets) for table in tables),
+                    "inferred_packets": sum(int(table.inferred_packets) for table in tables),
+                    "handshakes": sum(int(table.handshakes) for table in tables),
+                    "skewed": sum(int(table.skewed) for table in tables),
+                    "skew_us": sum(int(table.skew) for table in tables),
+                },
                 "app_protos": {name: traffic.flows for name, traffic in self.counters.by_answer.items()},
                 "bases": self.counters.flows_by_basis,
                 "labels": {label: traffic.flows for label, traffic in self.counters.by_label.items()},

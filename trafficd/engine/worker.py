@@ -23,11 +23,12 @@ class Task(NamedTuple):
 class Worker:
     """Has an equal part of the settings' capacity."""
 
-    def __init__(self, setup: Setup, decides_early: bool) -> None:
+    def __init__(self, setup: Setup, live: bool) -> None:
         flows, workers = setup.config.flows, setup.config.workers
         capacity = (flows.capacity + workers - 1) // workers
         self.table = FlowTable(msgspec.structs.replace(flows, capacity=capacity), setup.model.packet_cap)
-        self._early = EarlyClassifier(self.table) if decides_early else None
+        self._early = EarlyClassifier(self.table) if live or setup.config.label_records else None
+        self._live = live
         self._use(setup)
 
     def work(self, task: Task) -> Iterator[WorkerOutput]:
@@ -38,12 +39,17 @@ class Worker:
             self._use(task.setup)
         for output in self.table.track(task.batch):
             if output.finished:
+                if self._early:
+                    self._early.catch_up(self._classifier, output.finished)
                 self._classifier.label(output.finished)
             if output.finished or output.events is not None:
                 yield output
         if self._early:
             for flows in self._early.decide(self._classifier, task.batch.time):
                 yield WorkerOutput(decided=flows)
+            if self._live:
+                for flows in self._early.passing(self._classifier, task.batch.time):
+                    yield WorkerOutput(passing=flows)
 
     def _use(self, setup: Setup) -> None:
         self._setup = setup

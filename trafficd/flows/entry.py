@@ -1,32 +1,51 @@
 """What the flow table keeps of one open flow. Pairs are indexed by `CLIENT` and `SERVER`."""
 
+from enum import IntEnum
+
+
 from trafficd.core.flows import FlowRow
 from trafficd.core.rows import Bool, Float32, Int8, Int16, Int32, Int64, Pair, Part, Row, UInt8, UInt32
 
 NO_SLOT = 0  # slot 0 never holds a flow, so it stays blank
 
 
+class Trust(IntEnum):
+    """On whose word a side's origin rests."""
+
+    NONE = 0
+    PEER = 1  # only the other side's acknowledgement
+    SENDER = 2  # only a packet of its own
+    CONFIRMED = 3  # two packets agree
+
+
 class TcpState(Row):
-    """Where a connection's bytes stand. Offsets count from the side's `origin`."""
+    """Where a connection's bytes stand. Offsets count from the side's `origin`, and seconds from the flow's start."""
 
     origin: Pair[UInt32]  # the sequence number of the side's first byte
     reach: Pair[Int32]  # the offset at which its highest segment ends
-    acked: Pair[Int32]  # the highest offset of its that the other side's data packets have acknowledged
-    advances: Int16  # segments that have moved a `reach`
+    next_seq: Pair[UInt32]  # the sequence number that follows its latest packet
+    latest_ack: Pair[UInt32]  # the acknowledgement number of its latest packet that had one
 
-    synced: Pair[UInt8]  # 0 or 1: whether the side's origin is known
+    # Seconds. Each counts only once the flag is among the side's `FlowRow.tcp_flags`.
+    first_syn: Pair[Float32]
+    first_ack: Pair[Float32]
+    first_close: Pair[Float32]  # a FIN or RST
+    skew: Float32  # seconds by which the server's packets are stamped late; negative if the client's are
+
+    advances: Pair[Int16]  # segments that have moved its `reach`
+    trust: Pair[UInt8]  # a `Trust`
     plain_ack: Bool  # either side has sent an ACK without SYN or RST
-    closer: UInt8  # the side that sent the first FIN or RST
-    closing_flags: UInt8  # which of the two that was; 0 while there has been none
+    has_rival: Bool  # a SYN waits in `TableMemory.rivals`
 
 
 class Segment(Row):
-    """One data packet of a flow's sequence. Its *place* is its index there."""
+    """One captured data packet of a flow. Its *place* is its index among them, in the order of sending."""
 
+    time: Int64  # as captured
     offset: Int32  # TCP's, of its first byte
     size: Int32  # bytes that were new
-    ack: Int32  # TCP's: the other side's offset that it acknowledges; 0 if unknown
-    gap: Float32  # seconds since the data packet that came before
+    ack: UInt32  # TCP's acknowledgement number
+    has_ack: Bool
     side: Int8
 
 
@@ -58,12 +77,11 @@ class EarlyState(Row):
     """Where a flow stands with the early classifier."""
 
     dirty: Bool  # it is on the dirty list
-    decided: Bool  # it has had its verdict, so it stays off that list
     verdict_places: UInt8  # that its stored verdict rests on; 0 if there is none, or a packet has come at one of them
 
 
 class FlowEntry(Row):
-    """One slot of the table: 256 bytes, or four cache lines."""
+    """One slot of the table: 320 bytes, or five cache lines."""
 
     flow: Part[FlowRow]  # the key and counts, which are all that leaves the table
     tcp: Part[TcpState]

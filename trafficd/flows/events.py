@@ -11,7 +11,7 @@ from trafficd.core.jit import inline, routine
 from trafficd.core.packets import ACK, FIN, RST, SYN, Packet, SkipReason, is_echo_request
 from trafficd.core.times import SECOND
 from trafficd.flows.entry import FlowEntry
-from trafficd.flows.segments import distance
+from trafficd.flows.numbers import distance
 from trafficd.protocols import AMPLIFIER_PORTS, ICMPV6, TCP, UDP
 
 OPENING_DELAY = 5 * SECOND // 4  # before an opening is assessed: just past the first retry of a SYN, at 1 s
@@ -150,7 +150,11 @@ def from_opening(entry: FlowEntry, event: Event) -> bool:
 @inline
 def is_too_young(entry: FlowEntry, clock: int) -> bool:
     """At the end of a capture, a flow that has only just begun may have had no time to work."""
-    has_outcome = entry.tcp.plain_ack or (entry.flow.tcp_flags[SERVER] & RST) != 0
+    flow = entry.flow
+    if flow.proto == TCP:
+        has_outcome = entry.tcp.plain_ack or (flow.tcp_flags[SERVER] & RST) != 0
+    else:
+        has_outcome = flow.seen[SERVER] != 0
     return clock - entry.events.opened < LONG_ROUND_TRIP and not has_outcome
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from trafficd.core.flows import FlowState
 from trafficd.core.jit import CACHE_LINE, inline, prefetch
+from trafficd.core.packets import Packet
 from trafficd.core.rows import Array, Bool, Int64, Row, Rows
 from trafficd.core.verdicts import VerdictRow
 from trafficd.flows.entry import NO_SLOT, FlowEntry, Segment
@@ -30,6 +31,12 @@ class TableCounters(Row):
     opened: Int64  # flows so far
     evicted: Int64  # flows that were ended because the table was full
     packets: Int64  # frames that belonged to a flow
+    # Of the connections that have finished:
+    data_packets: Int64  # that were captured for their sequences
+    inferred_packets: Int64  # that were missed
+    handshakes: Int64  # those in which both sides' SYNs were seen
+    skewed: Int64  # those of the handshakes that were out of order by a millisecond or more
+    skew: Int64  # the sum of that, in microseconds, without its sign
 
 
 class TableState(Row):
@@ -56,7 +63,7 @@ class Opening(Row):
 
 
 class TableMemory(NamedTuple):
-    """`entries`, `segments` and `verdicts` are indexed by a flow's slot."""
+    """`entries`, `segments`, `verdicts` and `rivals` are indexed by a flow's slot."""
 
     state: TableState
     counters: TableCounters
@@ -64,6 +71,7 @@ class TableMemory(NamedTuple):
     entries: Rows[FlowEntry]
     segments: Rows[Segment]  # [slot, place in its sequence]
     verdicts: Rows[VerdictRow]  # given while the flow was open; see `EarlyState.verdict_places`
+    rivals: Rows[Packet]  # see `TcpState.has_rival`
     queues: Rows[Queue]  # by `FlowState`
     free_slots: Array  # a stack of those handed back
     dirty_slots: Array  # of connections that have sent data or closed since the early classifier last looked
@@ -83,6 +91,7 @@ class TableMemory(NamedTuple):
             FlowEntry.zeros(capacity + 1),
             Segment.zeros((capacity + 1, packet_cap)),
             verdicts,
+            Packet.zeros(capacity + 1),
             Queue.zeros(len(FlowState)),
             np.zeros(capacity, np.int32),
             np.zeros(capacity, np.int64),

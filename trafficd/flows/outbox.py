@@ -8,12 +8,14 @@ from trafficd.core.endpoints import CLIENT, SERVER
 from trafficd.core.events import Event
 from trafficd.core.flows import BATCH_SIZE, FlowBatch, FlowRow, WorkerOutput
 from trafficd.core.jit import inline
-from trafficd.core.packets import RST
+
 from trafficd.core.rows import Array, Int64, Row, Rows, copy
 from trafficd.core.sequences import DataPacket, Ending, Sequences, TraitRow
 from trafficd.core.verdicts import UnknownReason, VerdictRow
+from trafficd.flows import sequence, tcp
 from trafficd.flows.entry import FlowEntry, Segment
-from trafficd.flows.tcp import has_handshake
+from trafficd.flows.numbers import has_handshake
+from trafficd.flows.sequence import Draft
 from trafficd.protocols import TCP
 
 MAX_PER_PACKET = 6  # more flows or events than one packet can cause
@@ -36,6 +38,7 @@ class Outbox(NamedTuple):
     traits: Rows[TraitRow]
     verdicts: Rows[VerdictRow]
     events: Rows[Event]
+    draft: Draft
 
     @staticmethod
     def empty(packet_cap: int) -> "Outbox":
@@ -47,6 +50,7 @@ class Outbox(NamedTuple):
             TraitRow.zeros(BATCH_SIZE),
             VerdictRow.zeros(BATCH_SIZE),
             Event.zeros(BATCH_SIZE),
+            Draft.empty(packet_cap),
         )
 
     def collect(self) -> WorkerOutput:
@@ -85,27 +89,21 @@ def keep_event(outbox: Outbox, clock: int, serial: int) -> None:
 
 @inline
 def add_flow(outbox: Outbox, entry: FlowEntry, segments: Rows[Segment], verdict: VerdictRow) -> None:
-    """Copy in a flow, with its segments as a sequence."""
+    """Copy in a flow, with its segments as a sequence. The verdict holds only if the tap has missed none of that."""
     flow, place = entry.flow, outbox.counts.flows
+    at = outbox.bounds[place]
+    outbox.bounds[place + 1] = at + sequence.write(entry, segments, outbox.draft, outbox.packets[at:])
     outbox.rows[place] = flow
     outbox.verdicts[place] = verdict
-
-    # Without a handshake the client is a guess from ports, which must not reach the classifier.
-    client = segments[0].side if flow.data_packets and not has_handshake(flow) else CLIENT
-    at = outbox.bounds[place]
-    for segment in segments[: flow.data_packets]:
-        outbox.packets[at].size = segment.size if segment.side == client else -segment.size
-        outbox.packets[at].gap = segment.gap
-        at += 1
-    outbox.bounds[place + 1] = at
-    _fill_traits(outbox.traits[place], entry, client)
+    outbox.verdicts[place].pending |= flow.inferred_packets > 0
+    _fill_traits(outbox.traits[place], entry, sequence.client_of(entry, segments))
     outbox.counts.flows += 1
 
 
 @inline
 def _fill_traits(traits: TraitRow, entry: FlowEntry, client: int) -> None:
     """`client` is the side whose sizes are positive in the sequence."""
-    flow, tcp = entry.flow, entry.tcp
+    flow = entry.flow
     traits.proto = flow.proto
     traits.multicast = entry.events.multicast
     traits.missed = UnknownReason.NONE
@@ -113,14 +111,8 @@ def _fill_traits(traits: TraitRow, entry: FlowEntry, client: int) -> None:
     if flow.proto != TCP:
         return
 
+    traits.ending = tcp.ending(entry, client)
     if not has_handshake(flow):
         traits.missed = UnknownReason.MID_STREAM
     elif not (flow.seen[CLIENT] and flow.seen[SERVER]):
         traits.missed = UnknownReason.ONE_WAY
-
-    if not tcp.closing_flags:
-        traits.ending = Ending.OPEN
-    elif tcp.closing_flags & RST:
-        traits.ending = Ending.CLIENT_RESET if tcp.closer == client else Ending.SERVER_RESET
-    else:
-        traits.ending = Ending.CLIENT_FIN if tcp.closer == client else Ending.SERVER_FIN

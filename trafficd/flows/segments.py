@@ -1,54 +1,48 @@
-"""Where a TCP segment goes in its connection's sequence: each byte once, in the order in which it was sent."""
+"""Where a captured data packet goes among its flow's: each byte once, in the order in which it was sent."""
 
-from trafficd.core.bits import LOW_32
 from trafficd.core.jit import inline, routine
-from trafficd.core.packets import ACK, SYN, Packet
+from trafficd.core.packets import ACK, Packet
 from trafficd.core.rows import Rows
-from trafficd.flows import sequence
+from trafficd.core.times import SECOND
 from trafficd.flows.entry import FlowEntry, Segment
+from trafficd.flows.numbers import MAX_JUMP, acknowledged_by, distance, first_byte, time_sent
 
-# Bytes. A segment or acknowledgement further ahead is not of this connection: so early, no window is that large.
-MAX_JUMP = 1 << 22
 MAX_OFFSET = 1 << 30  # so that sums of offsets fit in 32 bits
-LATE_FACTOR = 4  # holes may be filled until this many times the packet cap have passed: a round trip or so
+LATE_FACTOR = 3  # a side's holes may be filled until it has sent this many times the packet cap: a round trip or so
 
 
 @inline
-def distance(seq: int, origin: int) -> int:
-    """How far `seq` lies after `origin`, on the circle of sequence numbers (RFC 1982)."""
-    half = 1 << 31
-    return ((seq + half - origin) & LOW_32) - half
+def add_datagram(entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segment]) -> None:
+    """UDP has no numbers, so its order is that of arrival."""
+    place = entry.flow.data_packets
+    if _make_room(entry, segments, place):
+        segment = segments[place]
+        segment.time, segment.side, segment.size = entry.flow.end, side, packet.size
 
 
 @inline
 def add_segment(entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segment]) -> None:
-    """Put the new bytes of a data packet in the sequence."""
+    """Keep the new bytes of a TCP segment."""
     tcp = entry.tcp
-    if tcp.advances >= LATE_FACTOR * len(segments):
+    if tcp.advances[side] >= LATE_FACTOR * len(segments):
         return
-    first_byte = packet.seq + (1 if packet.tcp_flags & SYN else 0)
-    start = distance(first_byte, tcp.origin[side])
+    start = distance(first_byte(packet), tcp.origin[side])
     end = start + packet.size
     if start > tcp.reach[side] + MAX_JUMP or not 0 < end < MAX_OFFSET:
         return
-    in_order = start >= tcp.reach[side] and start >= tcp.acked[side]
-    if in_order:
+    if start >= tcp.reach[side]:
         _insert(entry, side, packet, segments, entry.flow.data_packets, start, end)
     else:
-        _add_late(entry, side, packet, segments, max(start, 0), end)
+        _fill_holes(entry, side, packet, segments, max(start, 0), end)
     if end > tcp.reach[side]:
         tcp.reach[side] = end
-        tcp.advances += 1
+        tcp.advances[side] += 1
 
 
 @routine
-def _add_late(entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segment], start: int, end: int) -> None:
-    """Keep the bytes from `start` to `end` that fall in holes. Each piece goes where it must have been sent.
-
-    That is before its own side's next segment, and before the other side's segments that acknowledge it.
-    """
+def _fill_holes(entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segment], start: int, end: int) -> None:
+    """Keep those of the bytes from `start` to `end` that no segment has. Each piece goes before its side's next."""
     while start < end:
-        # Find the first hole at or after `start`.
         stop, place = end, entry.flow.data_packets
         for i in range(entry.flow.data_packets):
             segment = segments[i]
@@ -60,13 +54,6 @@ def _add_late(entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segmen
             start = max(start, segment.offset + segment.size)
         if start >= stop:
             return
-
-        # Move ahead of the other side's answers to it.
-        for i in range(place - 1, -1, -1):
-            if segments[i].side == side:
-                break
-            if segments[i].ack >= stop:
-                place = i
         _insert(entry, side, packet, segments, place, start, stop)
         start = stop
 
@@ -75,15 +62,45 @@ def _add_late(entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segmen
 def _insert(
     entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segment], place: int, start: int, end: int
 ) -> None:
-    """Put the bytes from `start` to `end` at this place, and note how much of the other side's they acknowledge."""
-    if not sequence.insert(entry, segments, place, side, end - start):
-        return
-    tcp, other = entry.tcp, 1 - side
-    ack = 0
-    if packet.tcp_flags & ACK and tcp.synced[other]:
-        ack = distance(packet.ack, tcp.origin[other])
-    if not 0 <= ack <= tcp.reach[other] + MAX_JUMP:
-        ack = 0
-    tcp.acked[other] = max(tcp.acked[other], ack)
-    segments[place].offset = start
-    segments[place].ack = ack
+    """Put the bytes from `start` to `end` at this place, or ahead of what the other side sent after them."""
+    is_near = not packet.stray_time and entry.flow.end - packet.time < SECOND
+    time = packet.time if is_near else entry.flow.end
+    while place > 0 and segments[place - 1].side != side:
+        if not _was_sent_after(entry, segments[place - 1], packet, start, time):
+            break
+        place -= 1
+    if _make_room(entry, segments, place):
+        segment = segments[place]
+        segment.time, segment.side = time, side
+        segment.offset, segment.size = start, end - start
+        segment.ack, segment.has_ack = packet.ack, (packet.tcp_flags & ACK) != 0
+
+
+@inline
+def _was_sent_after(entry: FlowEntry, theirs: Segment, packet: Packet, start: int, time: int) -> bool:
+    """Whether the other side's segment, though it came first, followed the packet's bytes from `start`.
+
+    Acknowledgements decide. Of two that crossed, the order of arrival holds, unless the tap has skew.
+    """
+    tcp = entry.tcp
+    if acknowledged_by(tcp, theirs) > start:
+        return True
+    if not tcp.skew or (packet.tcp_flags & ACK and distance(packet.ack, tcp.origin[theirs.side]) > theirs.offset):
+        return False
+    return time_sent(tcp, theirs.side, theirs.time) > time_sent(tcp, 1 - theirs.side, time)
+
+
+@inline
+def _make_room(entry: FlowEntry, segments: Rows[Segment], place: int) -> bool:
+    """Move up the segments from this place on, of which the last is lost at the cap. False if it is past the cap."""
+    flow = entry.flow
+    if place == len(segments):
+        return False
+    if place < entry.early.verdict_places:
+        entry.early.verdict_places = 0
+    if flow.data_packets < len(segments):
+        entry.last_data = flow.end
+        flow.data_packets += 1
+    for i in range(flow.data_packets - 1, place, -1):
+        segments[i] = segments[i - 1]
+    return True

@@ -6,13 +6,14 @@ from typing import cast
 import numpy as np
 
 from trafficd.config import MAX_PACKET_CAP, FlowSettings, Timeouts
+from trafficd.core.endpoints import CLIENT, SERVER
 from trafficd.core.flows import EndReason, FlowBatch, FlowRow, FlowState, WorkerOutput
-from trafficd.core.jit import kernel
+from trafficd.core.jit import int64, kernel
 from trafficd.core.packets import PacketBatch
 from trafficd.core.rows import Array, Rows
 from trafficd.core.verdicts import VerdictRow
 from trafficd.flows import timers, tracking
-from trafficd.flows.entry import EarlyState, FlowEntry
+from trafficd.flows.entry import NO_SLOT, EarlyState, FlowEntry
 from trafficd.flows.memory import TableMemory
 from trafficd.flows.queues import Queue
 
@@ -31,7 +32,19 @@ class FlowTable:
     def set_timeouts(self, timeouts: Timeouts) -> None:
         """These can change while flows are open."""
         self._memory.state.active_timeout = timeouts.active
-        self._memory.queues[Queue.timeout] = [getattr(timeouts, state.name.lower()) for state in FlowState]
+        by_state = {
+            FlowState.OPENING: timeouts.opening,
+            FlowState.CLOSED: timeouts.closed,
+            FlowState.DATAGRAM: timeouts.datagram,
+            FlowState.ESTABLISHED: min(timeouts.established, timers.QUIET_AFTER),
+            FlowState.QUIET: timeouts.established,
+        }
+        self._memory.queues[Queue.timeout] = [by_state[state] for state in FlowState]
+
+    @property
+    def quiet_flows(self) -> int:
+        """Open connections that stay only while there is room."""
+        return int(self._memory.queues[FlowState.QUIET].length)
 
     def set_wants_events(self, wanted: bool) -> None:
         """Whether to make events for the anomaly detector. At first it does not."""
@@ -77,7 +90,7 @@ class FlowTable:
 
     def mark_decided(self, slots: Array, decided: Array) -> None:
         """Say which of these flows are to stay off the dirty list."""
-        self._early[EarlyState.decided][slots] = decided
+        self._flows[FlowRow.decided][slots] = decided
 
     def store_verdicts(self, slots: Array, verdicts: Rows[VerdictRow], places: Array) -> None:
         """These flows leave with these verdicts, unless a packet comes at one of their first so many places."""
@@ -88,8 +101,33 @@ class FlowTable:
         """Stored verdicts are those of one model and its settings."""
         self._early[EarlyState.verdict_places][: self._memory.state.slots_used + 1] = 0
 
+    def uncounted(self, seconds: int) -> Array:
+        """The slots of the decided flows that had a packet in the last so many seconds, and bytes yet to be counted."""
+        slots = np.empty(self.counters.active, np.int64)
+        return slots[: _list_uncounted(self._memory, self._memory.state.second - seconds, slots)]
+
+    def mark_counted(self, slots: Array) -> None:
+        """The metrics now have these flows, and all their bytes so far."""
+        self._flows[FlowRow.counted][slots] = True
+        self._flows[FlowRow.counted_bytes][slots] = self._flows[FlowRow.bytes][slots].sum(axis=1)
+
 
 @kernel
 def _report_open(memory: TableMemory, slots: Array) -> None:
     for slot in slots:
         timers.report(memory, slot, EndReason.ACTIVE)
+
+
+@kernel
+def _list_uncounted(memory: TableMemory, since: int, slots: Array) -> int:
+    """Returns how many there are. Only the recent end of each queue is visited."""
+    count = 0
+    for queue in memory.queues:
+        slot = int64(queue.newest)
+        while slot != NO_SLOT and memory.entries[slot].touched >= since:
+            flow = memory.entries[slot].flow
+            if flow.decided and flow.bytes[CLIENT] + flow.bytes[SERVER] > flow.counted_bytes:
+                slots[count] = slot
+                count += 1
+            slot = int64(memory.entries[slot].links.older)
+    return count

@@ -1,46 +1,18 @@
-"""A TCP connection's state machine, as a bystander who may miss or misorder any packet must keep it."""
+"""A TCP connection's state machine, as a bystander must keep it: any packet may be missed, late or forged."""
 
 from trafficd.core.bits import LOW_32
 from trafficd.core.endpoints import CLIENT, SERVER
-from trafficd.core.flows import FlowRow, FlowState
+from trafficd.core.flows import FlowState
 from trafficd.core.jit import inline, routine
 from trafficd.core.packets import ACK, FIN, RST, SYN, Packet
-from trafficd.core.rows import Array, Rows
-from trafficd.flows.entry import FlowEntry, Segment
-from trafficd.flows.segments import add_segment, distance
+from trafficd.core.rows import Rows
+from trafficd.core.sequences import Ending
+from trafficd.flows import handshake
+from trafficd.flows.entry import FlowEntry, Segment, Trust
+from trafficd.flows.numbers import WINDOW, age_at, distance, first_byte, measure_skew
+from trafficd.flows.segments import add_segment
 
-FIRST_FLIGHT = 1 << 16  # bytes that may overtake their own SYN: the largest window that a SYN can offer
-
-
-@inline
-def first_sender(packet: Packet) -> int:
-    """The side that sent a flow's first packet. Without a handshake, the lower port is taken for the server's."""
-    if packet.tcp_flags & SYN:
-        return SERVER if packet.tcp_flags & ACK else CLIENT
-    return SERVER if packet.src_port < packet.dest_port else CLIENT
-
-
-@inline
-def has_handshake(flow: FlowRow) -> bool:
-    """Either SYN will do."""
-    return bool((flow.tcp_flags[CLIENT] | flow.tcp_flags[SERVER]) & SYN)
-
-
-@routine
-def starts_anew(entry: FlowEntry, side: int, syn: Packet) -> bool:
-    """Whether this SYN opens another connection on the same ports, and is no repeated or late part of this one."""
-    flow, tcp = entry.flow, entry.tcp
-    is_closed, has_data, is_syn_ack = flow.state == FlowState.CLOSED, flow.data_packets > 0, (syn.tcp_flags & ACK) != 0
-    if is_closed and has_data:
-        return True
-    if not tcp.synced[side]:  # there is no number to compare it with
-        return is_closed or (has_data and not has_handshake(flow) and not is_syn_ack)
-    behind = -distance(syn.seq + 1, tcp.origin[side])
-    if not flow.tcp_flags[side] & SYN:  # it was overtaken, if it fits
-        return not 0 <= behind <= FIRST_FLIGHT
-    if is_syn_ack and not has_data:  # a server may answer a retry with a new number
-        return False
-    return behind != 0
+CLOSING = FIN | RST
 
 
 @inline
@@ -48,79 +20,90 @@ def follow(entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segment])
     """Take in a packet and return the state that it leads to."""
     flow, tcp, flags = entry.flow, entry.tcp, packet.tcp_flags
     if flags & SYN:
-        side = _synchronise(entry, side, packet, segments)
-    elif not tcp.synced[side] and not flags & RST:
-        tcp.origin[side] = packet.seq
-        tcp.synced[side] = True
-    flow.tcp_flags[side] |= flags
-    tcp.plain_ack |= (flags & (SYN | RST | ACK)) == ACK
-    if flags & (FIN | RST) and not tcp.closing_flags:
-        tcp.closer = side
-        tcp.closing_flags = flags & (FIN | RST)
-    if packet.size > 0 and not flags & RST:
-        add_segment(entry, side, packet, segments)
+        side = handshake.synchronise(entry, side, packet, segments)
+        if first_byte(packet) == tcp.origin[side]:
+            _take(entry, side, packet, segments)
+    elif not flags & CLOSING or _is_in_window(entry, side, packet):
+        if tcp.trust[CLIENT] != Trust.CONFIRMED or tcp.trust[SERVER] != Trust.CONFIRMED:
+            handshake.settle_origins(entry, side, packet)
+        _take(entry, side, packet, segments)
 
+    from_either = flow.tcp_flags[CLIENT] | flow.tcp_flags[SERVER]
     from_both = flow.tcp_flags[CLIENT] & flow.tcp_flags[SERVER]
-    if from_both & FIN or flags & RST:
-        return FlowState.CLOSED
-    if flow.state == FlowState.CLOSED and not flags & SYN:  # a straggler
+    if from_both & FIN or from_either & RST:
         return FlowState.CLOSED
     if from_both & ACK or flow.data_packets > 1:
         return FlowState.ESTABLISHED
     return FlowState.OPENING
 
 
-@routine
-def _synchronise(entry: FlowEntry, side: int, syn: Packet, segments: Rows[Segment]) -> int:
-    """Take the origins from a SYN or SYN-ACK, however late it comes. Returns the side that really sent it."""
+@inline
+def _is_in_window(entry: FlowEntry, side: int, packet: Packet) -> bool:
+    """Whether its number is near the one that its side had come to, or that the other side expects."""
+    tcp, other = entry.tcp, 1 - side
+    if tcp.trust[side] == Trust.NONE or abs(distance(packet.seq, tcp.next_seq[side])) <= WINDOW:
+        return True
+    return (entry.flow.tcp_flags[other] & ACK) != 0 and abs(distance(packet.seq, tcp.latest_ack[other])) <= WINDOW
+
+
+@inline
+def _take(entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segment]) -> None:
+    """Note the flags, numbers and data of a packet that is believed."""
+    flow, tcp, flags = entry.flow, entry.tcp, packet.tcp_flags
+    next_seq = (first_byte(packet) + packet.size + (1 if flags & FIN else 0)) & LOW_32
+    if flow.tcp_flags[side] & RST and not flags & RST and _goes_on(entry, side, packet, next_seq):
+        flow.tcp_flags[side] &= ~RST  # a side that has reset is silent, so that reset was not its own
+    if flags & ~flow.tcp_flags[side]:
+        _note_new_flags(entry, side, packet)
+    if flags & RST:
+        return
+
+    tcp.plain_ack |= (flags & (SYN | ACK)) == ACK
+    tcp.next_seq[side] = next_seq
+    if flags & ACK:
+        tcp.latest_ack[side] = packet.ack
+    if packet.size > 0:
+        add_segment(entry, side, packet, segments)
+
+
+@inline
+def _goes_on(entry: FlowEntry, side: int, packet: Packet, next_seq: int) -> bool:
+    """Whether it answers a SYN, or sends or acknowledges more than before. A straggler does none of that."""
     tcp = entry.tcp
-    if not has_handshake(entry.flow) and side != first_sender(syn):
-        _swap_sides(entry, segments)
-        side = 1 - side
-    origin = (syn.seq + 1) & LOW_32
-    if entry.flow.data_packets and tcp.synced[side]:
-        _rebase(entry, side, distance(tcp.origin[side], origin), segments)
-    tcp.origin[side] = origin
-    tcp.synced[side] = True
-    if syn.tcp_flags & ACK and not tcp.synced[1 - side]:
-        tcp.origin[1 - side] = syn.ack
-        tcp.synced[1 - side] = True
-    return side
+    if not packet.tcp_flags & ACK:
+        return False
+    return (
+        not tcp.plain_ack
+        or distance(next_seq, tcp.next_seq[side]) > 0
+        or distance(packet.ack, tcp.latest_ack[side]) > 0
+    )
 
 
-@inline
-def _rebase(entry: FlowEntry, side: int, shift: int, segments: Rows[Segment]) -> None:
-    """The side's first byte lies `shift` bytes before the first that was seen."""
-    entry.tcp.reach[side] += shift
-    entry.tcp.acked[side] += shift
-    for segment in segments[: entry.flow.data_packets]:
-        if segment.side == side:
-            segment.offset += shift
-        else:
-            segment.ack += shift
-
-
-@inline
-def _swap_sides(entry: FlowEntry, segments: Rows[Segment]) -> None:
-    """A late handshake shows that the guess about the client was wrong. Every `Pair` in the entry is swapped."""
+@routine
+def _note_new_flags(entry: FlowEntry, side: int, packet: Packet) -> None:
+    """Keep the times of a side's first SYN, ACK and close."""
     flow, tcp = entry.flow, entry.tcp
-    _swap(flow.high)
-    _swap(flow.low)
-    _swap(flow.port)
-    _swap(flow.packets)
-    _swap(flow.bytes)
-    _swap(flow.tcp_flags)
-    _swap(flow.seen)
-    _swap(tcp.origin)
-    _swap(tcp.reach)
-    _swap(tcp.acked)
-    _swap(tcp.synced)
-    tcp.closer = 1 - tcp.closer
-    entry.events.opener = 1 - entry.events.opener
-    for segment in segments[: flow.data_packets]:
-        segment.side = 1 - segment.side
+    new, age = packet.tcp_flags & ~flow.tcp_flags[side], age_at(flow, packet)
+    if new & CLOSING and not flow.tcp_flags[side] & CLOSING:
+        tcp.first_close[side] = age
+    flow.tcp_flags[side] |= new
+    if new & SYN:
+        tcp.first_syn[side] = age
+    if new & ACK:
+        tcp.first_ack[side] = age
+    if new & (SYN | ACK):
+        tcp.skew = measure_skew(entry)
 
 
 @inline
-def _swap(pair: Array) -> None:
-    pair[CLIENT], pair[SERVER] = pair[SERVER], pair[CLIENT]
+def ending(entry: FlowEntry, client: int) -> Ending:
+    """Who closed first, and how. `client` is the side that is to be called so."""
+    flags, tcp = entry.flow.tcp_flags, entry.tcp
+    if not (flags[CLIENT] | flags[SERVER]) & CLOSING:
+        return Ending.OPEN
+    closer = CLIENT if flags[CLIENT] & CLOSING else SERVER
+    if flags[SERVER] & CLOSING and tcp.first_close[SERVER] - tcp.skew < tcp.first_close[CLIENT]:
+        closer = SERVER
+    if flags[closer] & FIN:
+        return Ending.CLIENT_FIN if closer == client else Ending.SERVER_FIN
+    return Ending.CLIENT_RESET if closer == client else Ending.SERVER_RESET

@@ -3,25 +3,32 @@
 As in NFStream, packets drive the clock. Work that fills the outbox stops, and goes on when it is called again.
 """
 
+from trafficd.core.endpoints import CLIENT, SERVER
 from trafficd.core.flows import EndReason, FlowState
 from trafficd.core.jit import inline, int64, kernel, routine
+from trafficd.core.packets import SYN
 from trafficd.core.times import SECOND
 from trafficd.flows import events, index, outbox, queues
-from trafficd.flows.entry import NO_SLOT
+from trafficd.flows.entry import NO_SLOT, FlowEntry
 from trafficd.flows.memory import (
     MAX_OPENINGS,
     PREFETCH_AHEAD,
     Opening,
+    TableCounters,
     TableMemory,
     prefetch_entry,
     prefetch_segments,
 )
 from trafficd.flows.queues import Queue
+from trafficd.protocols import TCP
 
+QUIET_AFTER = 600  # seconds of silence, after which most connections turn out to be dead
 # The least valuable first. A flood makes half-open flows.
 EVICTION_ORDER = tuple(
-    state.value for state in (FlowState.OPENING, FlowState.CLOSED, FlowState.DATAGRAM, FlowState.ESTABLISHED)
+    state.value
+    for state in (FlowState.QUIET, FlowState.OPENING, FlowState.CLOSED, FlowState.DATAGRAM, FlowState.ESTABLISHED)
 )
+NOTABLE_SKEW = 0.001  # seconds; a network card's queues reorder packets by less
 RESERVED_SHARE = 8  # each state keeps one part in so many of a full table, or no handshake could complete
 AFTER_TIMERS = len(FlowState)  # the `exit_step` of a flow that a packet ends
 
@@ -63,24 +70,37 @@ def _assess_opening(table: TableMemory, slot: int, clock: int, serial: int) -> N
 
 @routine
 def _expire(table: TableMemory, second: int) -> bool:
-    """Finish the flows that have been idle too long. False if the outbox filled first."""
-    for queue in table.queues:
+    """Finish the flows that have been idle too long, or set them aside as quiet. False if the outbox filled first."""
+    for flow_state in range(len(table.queues)):
+        queue = table.queues[flow_state]
         while queue.length and second - table.entries[queue.oldest].touched > queue.timeout:
             if outbox.is_full(table.outbox):
                 return False
-            _finish_oldest(table, queue, EndReason.TIMEOUT)
+            if flow_state == FlowState.ESTABLISHED:
+                _set_aside(table, int64(queue.oldest))
+            else:
+                _finish_oldest(table, queue, EndReason.TIMEOUT)
     table.state.second = max(table.state.second, second)
     return True
 
 
 @inline
+def _set_aside(table: TableMemory, slot: int) -> None:
+    """Make an established connection quiet. Its timeout still counts from its last packet."""
+    queues.unlink(table.queues[FlowState.ESTABLISHED.value], table.entries, slot)
+    queues.append(table.queues[FlowState.QUIET.value], table.entries, slot)
+    table.entries[slot].flow.state = FlowState.QUIET
+
+
+@inline
 def evict(table: TableMemory) -> None:
-    """Free one slot of a full table."""
+    """Free one slot of a full table. A quiet connection has only borrowed its slot, so it just times out."""
     for flow_state in EVICTION_ORDER:
         queue = table.queues[flow_state]
         if queue.length * RESERVED_SHARE > table.counters.capacity:
-            _finish_oldest(table, queue, EndReason.FORCED)
-            table.counters.evicted += 1
+            is_quiet = flow_state == FlowState.QUIET
+            _finish_oldest(table, queue, EndReason.TIMEOUT if is_quiet else EndReason.FORCED)
+            table.counters.evicted += not is_quiet
             return
 
 
@@ -126,12 +146,26 @@ def finish(table: TableMemory, slot: int, reason: EndReason) -> None:
     state, entry = table.state, table.entries[slot]
     _assess_opening(table, slot, state.clock, state.serial)
     report(table, slot, reason)
+    if entry.flow.proto == TCP:
+        _count_tap_faults(table.counters, entry)
     index.remove(table.buckets, entry.links.hash, slot)
     queues.unlink(table.queues[entry.flow.state], table.entries, slot)
     entry.in_use = False
     table.free_slots[state.free_count] = slot
     state.free_count += 1
     table.counters.active -= 1
+
+
+@inline
+def _count_tap_faults(counters: TableCounters, entry: FlowEntry) -> None:
+    flow, skew = entry.flow, abs(entry.tcp.skew)
+    counters.data_packets += flow.data_packets
+    counters.inferred_packets += flow.inferred_packets
+    if flow.tcp_flags[CLIENT] & flow.tcp_flags[SERVER] & SYN:
+        counters.handshakes += 1
+        if skew >= NOTABLE_SKEW:
+            counters.skewed += 1
+            counters.skew += round(skew * 1e6)
 
 
 @routine

@@ -3,16 +3,18 @@
 from trafficd.core.bits import hash_mix
 from trafficd.core.endpoints import CLIENT, SERVER
 from trafficd.core.flows import EndReason, FlowRow, FlowState
-from trafficd.core.jit import inline, int64, kernel
-from trafficd.core.packets import SYN, Packet
+from trafficd.core.jit import inline, int64, kernel, routine
+from trafficd.core.packets import MAX_VLANS, SYN, Packet
 from trafficd.core.rows import Rows
-from trafficd.flows import events, index, outbox, queues, sequence, tcp, timers
+from trafficd.flows import events, handshake, index, outbox, queues, segments, tcp, timers
 from trafficd.flows.entry import NO_SLOT
+from trafficd.flows.handshake import Relation
 from trafficd.flows.memory import MAX_OPENINGS, PREFETCH_AHEAD, TableMemory, prefetch_entry, prefetch_segments
 from trafficd.protocols import TCP, UDP
 
 FLOW_ID_MASK = (1 << 51) - 1  # as in Suricata, so that readers of JSON that use doubles lose no digit
 MIN_EARLY_DATAGRAMS = 3  # so that queries, their answers and floods cost the early classifier nothing
+MAX_REPEATS = 100  # of a rival that are added up: beyond any stack's retries, and within the range of `Packet.frames`
 
 
 @kernel
@@ -33,22 +35,63 @@ def track(table: TableMemory, packets: Rows[Packet], first_serial: int) -> int:
         if state.wants_events and packet.version and events.from_header(packet, outbox.next_event(table.outbox)):
             outbox.keep_event(table.outbox, state.clock, state.serial)
         if packet.frames:
-            slot, side = _find_or_open(table, packet)
-            _update(table, slot, side, packet)
+            _take(table, packet)
     return len(packets)
 
 
 @inline
-def _find_or_open(table: TableMemory, packet: Packet) -> tuple[int, int]:
-    """The slot of the packet's flow, and the side that sent it. A SYN that reuses a connection's ports ends that."""
+def _take(table: TableMemory, packet: Packet) -> None:
+    """Give the packet to its flow, which is opened if there is none."""
+    table.counters.packets += packet.frames
     slot, side = index.find(table.buckets, table.entries, packet)
-    if slot != NO_SLOT and packet.tcp_flags & SYN and tcp.starts_anew(table.entries[slot], side, packet):
-        timers.finish(table, slot, EndReason.TCP_REUSE)
-        slot = NO_SLOT
+    if slot != NO_SLOT and table.entries[slot].tcp.has_rival:
+        slot, side = _resolve_rival(table, slot, side, packet)
+    if slot != NO_SLOT and packet.tcp_flags & SYN:
+        relation = handshake.relation_of(table.entries[slot], side, packet)
+        if relation == Relation.RIVAL:
+            _hold_rival(table, slot, side, packet)
+            return
+        if relation == Relation.SUCCESSOR:
+            timers.finish(table, slot, EndReason.TCP_REUSE)
+            slot = NO_SLOT
     if slot == NO_SLOT:
-        side = tcp.first_sender(packet) if packet.proto == TCP else CLIENT
+        side = handshake.first_sender(packet) if packet.proto == TCP else CLIENT
         slot = _open(table, side, packet)
-    return slot, side
+    _update(table, slot, side, packet)
+
+
+@routine
+def _hold_rival(table: TableMemory, slot: int, side: int, syn: Packet) -> None:
+    """Keep a SYN that does not fit the flow, in place of any other. Until it is confirmed, it counts to that flow."""
+    entry, rival = table.entries[slot], table.rivals[slot]
+    entry.flow.packets[side] += syn.frames
+    entry.flow.bytes[side] += syn.length
+    is_repeat = entry.tcp.has_rival and syn.seq == rival.seq and handshake.is_from_same_sender(syn, rival)
+    if is_repeat and rival.frames < MAX_REPEATS:
+        rival.frames += syn.frames
+        rival.length += syn.length
+    else:
+        table.rivals[slot] = syn
+        entry.tcp.has_rival = True
+
+
+@routine
+def _resolve_rival(table: TableMemory, slot: int, side: int, packet: Packet) -> tuple[int, int]:
+    """If the packet confirms the flow's rival, that takes over. Returns the packet's slot and side afterwards."""
+    entry, rival = table.entries[slot], table.rivals[slot]
+    if not handshake.confirms(entry, side, packet, rival):
+        return slot, side
+    is_from_rival = handshake.is_from_same_sender(packet, rival)
+    old_side = side if is_from_rival else 1 - side
+    entry.flow.packets[old_side] -= rival.frames
+    entry.flow.bytes[old_side] -= rival.length
+    timers.finish(table, slot, EndReason.TCP_REUSE)
+
+    rival.clock = packet.clock  # since openings are assessed in the order of the clock
+    new_side = handshake.first_sender(rival)
+    slot = _open(table, new_side, rival)
+    _update(table, slot, new_side, rival)
+    return slot, new_side if is_from_rival else 1 - new_side
 
 
 @inline
@@ -59,7 +102,6 @@ def _update(table: TableMemory, slot: int, side: int, packet: Packet) -> None:
     if state.second - entry.reported >= state.active_timeout:
         _report_so_far(table, slot)
 
-    table.counters.packets += packet.frames
     flow.packets[side] += packet.frames
     flow.bytes[side] += packet.length
     flow.seen[side] = True
@@ -70,7 +112,7 @@ def _update(table: TableMemory, slot: int, side: int, packet: Packet) -> None:
     if packet.proto == TCP:
         flow_state = tcp.follow(entry, side, packet, table.segments[slot, :])
     elif packet.proto == UDP and packet.size > 0:
-        sequence.insert(entry, table.segments[slot, :], flow.data_packets, side, packet.size)
+        segments.add_datagram(entry, side, packet, table.segments[slot, :])
 
     if state.wants_events and events.from_later_packet(entry, side, packet, outbox.next_event(table.outbox)):
         outbox.keep_event(table.outbox, state.clock, state.serial)
@@ -84,9 +126,9 @@ def _update(table: TableMemory, slot: int, side: int, packet: Packet) -> None:
 
 @inline
 def _mark_dirty(table: TableMemory, slot: int) -> None:
-    state, early = table.state, table.entries[slot].early
-    if not (early.dirty or early.decided) and state.dirty_count < len(table.dirty_slots):
-        early.dirty = True
+    state, entry = table.state, table.entries[slot]
+    if not (entry.early.dirty or entry.flow.decided) and state.dirty_count < len(table.dirty_slots):
+        entry.early.dirty = True
         table.dirty_slots[state.dirty_count] = slot
         state.dirty_count += 1
 
@@ -107,7 +149,9 @@ def _report_so_far(table: TableMemory, slot: int) -> None:
     timers.report(table, slot, EndReason.ACTIVE)
     entry = table.entries[slot]
     entry.reported = table.state.second
-    entry.flow.continued = True
+    entry.flow.continued = entry.flow.counted = True
+    entry.flow.counted_bytes = 0
+    table.rivals[slot].frames = table.rivals[slot].length = 0
     for side in (CLIENT, SERVER):
         entry.flow.packets[side] = entry.flow.bytes[side] = 0
 
@@ -168,8 +212,9 @@ def _describe(flow: FlowRow, side: int, packet: Packet) -> None:
     flow.high[side], flow.low[side], flow.port[side] = packet.src_high, packet.src_low, packet.src_port
     flow.high[1 - side], flow.low[1 - side], flow.port[1 - side] = packet.dest_high, packet.dest_low, packet.dest_port
     flow.version, flow.proto, flow.tenant = packet.version, packet.proto, packet.tenant
-    flow.outer_vlan, flow.inner_vlan, flow.interface = packet.outer_vlan, packet.inner_vlan, packet.interface
-    flow.icmp_code = packet.icmp_code
+    flow.interface, flow.icmp_code = packet.interface, packet.icmp_code
+    for depth in range(MAX_VLANS):
+        flow.vlans[depth] = packet.vlans[depth]
     flow.start = flow.end = packet.time
     flow.id = _flow_id(flow)
 

@@ -1,4 +1,4 @@
-"""Running totals of finished flows, for the summary, the stats records and the metrics."""
+"""Totals of flows, for the summary, the stats records and the metrics."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,18 +12,19 @@ from trafficd.core.flows import EndReason, FlowBatch, FlowRow
 from trafficd.core.jit import inline, kernel
 from trafficd.core.rows import Array, Int64, Row, Rows, concatenate
 from trafficd.core.verdicts import UNCLASSIFIED_NAMES, Basis, UnknownReason, VerdictRow, has_verdict
-from trafficd.protocols import FAMILIES, FAMILY_OF, UNKNOWN
+from trafficd.protocols import FAMILY_OF, ICMP, ICMPV6, TCP, UDP, UNKNOWN
 
 NO_DATA = "(no data)"  # in summaries: flows that had nothing to name, such as a scan's
 LAST_ROWS = (NO_DATA, *UNCLASSIFIED_NAMES.values())
+STATS_NAMES = {TCP: "tcp", UDP: "udp", ICMP: "icmpv4", ICMPV6: "icmpv6"}  # of the transports, as in Suricata's stats
 
 
 class Count(Row):
     """The traffic of one kind, as the kernel counts it."""
 
-    flows: Int64  # that have ended
-    packets: Int64  # in the records that have been written
-    bytes: Int64  # the same, on the wire
+    flows: Int64
+    packets: Int64
+    bytes: Int64  # on the wire
 
 
 @dataclass(frozen=True)
@@ -67,31 +68,40 @@ class Totals(NamedTuple):
 
 
 def _add_nested(a: Any, b: Any) -> Any:
-    """The sum of two values, or of two dictionaries of the same shape."""
-    return {key: _add_nested(a[key], b[key]) for key in a} if isinstance(a, dict) else a + b
+    """The sum of two values, or of two dictionaries key by key."""
+    if isinstance(a, dict):
+        return a | b | {key: _add_nested(a[key], b[key]) for key in a if key in b}
+    return a + b
 
 
 class _Counts(NamedTuple):
     """As the kernel keeps them. Names are numbered by `TrafficCounters`, and outlast a model."""
 
-    of_families: Rows[Count]
+    of_transports: Rows[Count]  # by proto
     of_labels: Rows[Count]  # by name
     of_reasons: Rows[Count]  # of the flows with no label
     of_answers: Rows[Count]  # [name, basis]
     unanswered: Count  # though they had data
+    amount: Count  # what the flow in hand adds
 
 
 class TrafficCounters:
-    """Every flow counts to its transport's family. One with a verdict also counts to its label, and to its answer."""
+    """Every flow counts to its transport. One with a verdict also counts to its label, and to its answer.
 
-    def __init__(self) -> None:
+    Usually a flow counts when it ends, and its packets and bytes with each record. *Running* counters are also given open
+    flows. They count a flow when they first meet it, and the bytes that are new each time, but no packets.
+    """
+
+    def __init__(self, is_running: bool = False) -> None:
+        self._is_running = is_running
         self._names: list[str] = []
         self._name_of_class = np.zeros(0, np.int64)
         self._counts = _Counts(
-            Count.zeros(len(FAMILIES)),
+            Count.zeros(len(FAMILY_OF)),
             Count.zeros(0),
             Count.zeros(len(UnknownReason)),
             Count.zeros((0, len(Basis))),
+            Count.new(),
             Count.new(),
         )
 
@@ -106,11 +116,11 @@ class TrafficCounters:
         self._name_of_class = np.array([self._names.index(name) for name in classes])
 
     def add(self, flows: FlowBatch) -> None:
-        _add(flows.rows, flows.verdicts, self._name_of_class, self._counts)
+        _add(flows.rows, flows.verdicts, self._name_of_class, self._counts, self._is_running)
 
     @property
-    def by_family(self) -> dict[str, Traffic]:
-        return dict(zip(FAMILIES, map(Traffic.of, self._counts.of_families), strict=True))
+    def flows_by_transport(self) -> dict[str, int]:
+        return {name: int(self._counts.of_transports[proto].flows) for proto, name in STATS_NAMES.items()}
 
     @property
     def by_label(self) -> dict[str, Traffic]:
@@ -128,7 +138,9 @@ class TrafficCounters:
     def by_name(self) -> dict[str, Traffic]:
         """Each flow once: by its answer, or else under a name such as "(icmp)"."""
         counts = self._counts
-        unclassified = {name: Traffic.of(counts.of_families[family]) for family, name in UNCLASSIFIED_NAMES.items()}
+        unclassified = {
+            name: _total(counts.of_transports[family == FAMILY_OF]) for family, name in UNCLASSIFIED_NAMES.items()
+        }
         return self.by_answer | {NO_DATA: Traffic.of(counts.of_reasons[UnknownReason.NO_DATA])} | unclassified
 
     @property
@@ -147,25 +159,35 @@ def _total(counts: Rows[Count]) -> Traffic:
 
 
 @kernel
-def _add(flows: Rows[FlowRow], verdicts: Rows[VerdictRow], name_of_class: Array, counts: _Counts) -> None:
+def _add(
+    flows: Rows[FlowRow], verdicts: Rows[VerdictRow], name_of_class: Array, counts: _Counts, is_running: bool
+) -> None:
+    amount = counts.amount
     for i in range(len(flows)):
         flow, verdict = flows[i], verdicts[i]
-        _count(counts.of_families[FAMILY_OF[flow.proto]], flow)
+        amount.bytes = flow.bytes[CLIENT] + flow.bytes[SERVER]
+        if is_running:
+            amount.flows = not flow.counted
+            amount.bytes = max(amount.bytes - flow.counted_bytes, 0)
+        else:
+            amount.flows = flow.end_reason != EndReason.ACTIVE
+            amount.packets = flow.packets[CLIENT] + flow.packets[SERVER]
+
+        _count(counts.of_transports[flow.proto], amount)
         if not has_verdict(flow.proto):
             continue
         if verdict.reason == UnknownReason.NONE:
-            _count(counts.of_labels[name_of_class[verdict.best]], flow)
+            _count(counts.of_labels[name_of_class[verdict.best]], amount)
         else:
-            _count(counts.of_reasons[verdict.reason], flow)
+            _count(counts.of_reasons[verdict.reason], amount)
         if verdict.basis != Basis.NONE:
-            _count(counts.of_answers[name_of_class[verdict.answer], verdict.basis], flow)
+            _count(counts.of_answers[name_of_class[verdict.answer], verdict.basis], amount)
         elif verdict.reason != UnknownReason.NO_DATA:
-            _count(counts.unanswered, flow)
+            _count(counts.unanswered, amount)
 
 
 @inline
-def _count(count: Count, flow: FlowRow) -> None:
-    if flow.end_reason != EndReason.ACTIVE:
-        count.flows += 1
-    count.packets += flow.packets[CLIENT] + flow.packets[SERVER]
-    count.bytes += flow.bytes[CLIENT] + flow.bytes[SERVER]
+def _count(count: Count, amount: Count) -> None:
+    count.flows += amount.flows
+    count.packets += amount.packets
+    count.bytes += amount.bytes

@@ -10,6 +10,7 @@ from trafficd.core.display import display_name
 from trafficd.core.endpoints import CLIENT, SERVER
 from trafficd.core.flows import EndReason, FlowBatch, FlowRow, FlowState
 from trafficd.core.jit import inline, int64, kernel
+from trafficd.core.packets import MAX_VLANS
 from trafficd.core.rows import Array, Rows
 from trafficd.core.times import SECOND
 from trafficd.core.verdicts import NO_CLASS, Basis, UnknownReason, VerdictRow, has_verdict
@@ -131,10 +132,11 @@ def _put_integer(out: Array, at: int, before: bytes, value: int) -> int:
 @inline
 def _put_endpoints(out: Array, at: int, flow: FlowRow, pieces: JsonPieces) -> int:
     has_ports = flow.proto in WITH_PORTS
-    if flow.outer_vlan:
-        at = _put_integer(out, at, b',"vlan":[', flow.outer_vlan)
-        if flow.inner_vlan:
-            at = _put_integer(out, at, b",", flow.inner_vlan)
+    if flow.vlans[0]:
+        at = _put_integer(out, at, b',"vlan":[', flow.vlans[0])
+        for depth in range(1, MAX_VLANS):
+            if flow.vlans[depth]:
+                at = _put_integer(out, at, b",", flow.vlans[depth])
         at = put(out, at, b"]")
     at = put(out, at, b',"src_ip":"')
     at = put_address(out, at, flow.version, flow.high[CLIENT], flow.low[CLIENT])
@@ -167,10 +169,10 @@ def _put_counts(out: Array, at: int, flow: FlowRow, end_time: Array, pieces: Jso
     at = _put_integer(out, at, b'","age":', flow.end // SECOND - flow.start // SECOND)
     if flow.state == FlowState.CLOSED:
         at = put(out, at, b',"state":"closed"')
-    elif flow.state == FlowState.ESTABLISHED or (flow.state == FlowState.DATAGRAM and flow.seen[SERVER]):
-        at = put(out, at, b',"state":"established"')
-    else:
+    elif flow.state == FlowState.OPENING or (flow.state == FlowState.DATAGRAM and not flow.seen[SERVER]):
         at = put(out, at, b',"state":"new"')
+    else:
+        at = put(out, at, b',"state":"established"')
     at = put_string(out, at, pieces.end_reasons, int64(flow.end_reason))
     return put(out, at, b',"alerted":true}') if flow.alerted else put(out, at, b',"alerted":false}')
 

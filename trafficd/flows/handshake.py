@@ -1,0 +1,205 @@
+"""Which connection a SYN is of, and where each side's numbers start. Both follow what the endpoints acknowledge.
+
+A SYN that does not fit its flow is a *rival*. It may open a new connection on the same ports, or be forged, or have
+strayed from an old one. It waits, and changes nothing until a later packet confirms it (RFC 5961).
+"""
+
+from enum import IntEnum
+
+from trafficd.core.endpoints import CLIENT, SERVER
+from trafficd.core.flows import FlowRow, FlowState
+from trafficd.core.jit import inline, routine
+from trafficd.core.packets import ACK, FIN, RST, SYN, Packet
+from trafficd.core.rows import Array, Rows
+from trafficd.core.times import SECOND
+from trafficd.flows.entry import FlowEntry, Segment, TcpState, Trust
+from trafficd.flows.numbers import MAX_JUMP, MAX_SKEW, WINDOW, age_at, distance, first_byte, has_handshake
+
+GIVEN_UP = SECOND  # of silence, after which an attempt to connect has no claim to its ports
+
+
+class Relation(IntEnum):
+    """Of a SYN or SYN-ACK to the flow that has its ports."""
+
+    PART = 0  # perhaps late, or repeated
+    RIVAL = 1
+    SUCCESSOR = 2  # it opens a new connection, and the old one has nothing to lose
+
+
+@inline
+def first_sender(packet: Packet) -> int:
+    """The side that sent a flow's first packet. Without a handshake, the lower port is taken for the server's."""
+    if packet.tcp_flags & SYN:
+        return SERVER if packet.tcp_flags & ACK else CLIENT
+    return SERVER if packet.src_port < packet.dest_port else CLIENT
+
+
+@inline
+def _has_worked(flow: FlowRow) -> bool:
+    return flow.data_packets > 0 or flow.state in (FlowState.ESTABLISHED.value, FlowState.QUIET.value)
+
+
+@routine
+def relation_of(entry: FlowEntry, side: int, syn: Packet) -> Relation:
+    """What this side's SYN or SYN-ACK is to the flow."""
+    flow, tcp = entry.flow, entry.tcp
+    is_known, is_first = tcp.trust[side] != Trust.NONE, not flow.tcp_flags[side] & SYN
+    is_closed, is_answer = flow.state == FlowState.CLOSED, (syn.tcp_flags & ACK) != 0
+    may_start_again = is_closed and flow.data_packets > 0 and not is_first  # some stacks always use the same number
+    behind = distance(tcp.origin[side], first_byte(syn))
+
+    if is_known and behind == 0:
+        is_duplicate = is_answer or age_at(flow, syn) - tcp.first_syn[side] <= MAX_SKEW
+        return Relation.RIVAL if may_start_again and not is_duplicate else Relation.PART
+    if is_answer and _answers_the_other_side(entry, side, syn):
+        return Relation.RIVAL if may_start_again else Relation.PART
+    if is_first and is_known and 0 <= behind <= WINDOW:  # it was overtaken
+        return Relation.PART
+    if is_closed:
+        return Relation.SUCCESSOR
+    if _has_worked(flow):
+        return Relation.RIVAL
+    if not is_known:  # there is no number to compare it with
+        return Relation.PART
+    return Relation.SUCCESSOR if syn.time - flow.end > GIVEN_UP else Relation.RIVAL
+
+
+@inline
+def _answers_the_other_side(entry: FlowEntry, side: int, syn_ack: Packet) -> bool:
+    tcp, other = entry.tcp, 1 - side
+    if tcp.trust[other] == Trust.NONE:
+        return False
+    offset = distance(syn_ack.ack, tcp.origin[other])
+    if entry.flow.tcp_flags[other] & SYN:
+        return bool(0 <= offset <= tcp.reach[other])  # a SYN may carry data
+    return -WINDOW <= offset <= 0
+
+
+@routine
+def confirms(entry: FlowEntry, side: int, packet: Packet, rival: Packet) -> bool:
+    """Whether this side's packet shows that the flow's rival has opened a new connection."""
+    flow, tcp, flags = entry.flow, entry.tcp, packet.tcp_flags
+    has_nothing_to_lose = not _has_worked(flow)
+    if is_from_same_sender(packet, rival):
+        if flags & SYN:  # yet another attempt
+            return has_nothing_to_lose and packet.seq != rival.seq and first_byte(packet) != tcp.origin[side]
+        goes_on = packet.seq == first_byte(rival) and packet.seq != tcp.next_seq[side] and not flags & RST
+        needs_no_answer = has_nothing_to_lose or not flow.seen[1 - side] or (flow.tcp_flags[side] & (FIN | RST)) != 0
+        return goes_on and needs_no_answer
+
+    rival_is_answer = (rival.tcp_flags & ACK) != 0
+    if not flags & ACK:  # the SYN, if its SYN-ACK was stamped first
+        return (flags & SYN) != 0 and rival_is_answer and 0 <= distance(rival.ack, first_byte(packet)) <= packet.size
+    if not 0 <= distance(packet.ack, first_byte(rival)) <= rival.size:
+        return False
+    if flags & SYN or has_nothing_to_lose:
+        return True
+    return rival_is_answer and packet.ack != tcp.next_seq[1 - side] and not flags & RST
+
+
+@inline
+def is_from_same_sender(packet: Packet, other: Packet) -> bool:
+    """Of two packets of one flow."""
+    return packet.src_port == other.src_port and packet.src_low == other.src_low and packet.src_high == other.src_high
+
+
+@routine
+def synchronise(entry: FlowEntry, side: int, syn: Packet, segments: Rows[Segment]) -> int:
+    """Take in a SYN or SYN-ACK that is part of the flow, however late it comes. Returns the side that really sent it."""
+    flow, tcp = entry.flow, entry.tcp
+    if not has_handshake(flow) and side != first_sender(syn):
+        _swap_sides(entry, segments)
+        side = 1 - side
+    if not (flow.tcp_flags[side] & SYN or syn.tcp_flags & ACK) and side == CLIENT:  # whichever packet was stamped first
+        entry.events.opener = CLIENT
+        entry.events.opening_flags = syn.tcp_flags
+
+    is_first, behind = not flow.tcp_flags[side] & SYN, distance(tcp.origin[side], first_byte(syn))
+    if tcp.trust[side] == Trust.NONE or (is_first and _is_unsettled(tcp, side)):
+        _set_origin(tcp, side, first_byte(syn), Trust.SENDER)
+    elif is_first and 0 <= behind <= WINDOW:
+        _rebase(entry, side, behind, segments)
+    elif behind != 0 and _is_unsettled(tcp, side):  # two answers, of which the client will acknowledge one
+        tcp.trust[side] = Trust.NONE
+
+    other = 1 - side
+    if syn.tcp_flags & ACK:
+        if tcp.trust[other] == Trust.NONE:
+            _set_origin(tcp, other, syn.ack, Trust.PEER)
+        elif tcp.trust[other] == Trust.SENDER and syn.ack == tcp.origin[other]:
+            tcp.trust[other] = Trust.CONFIRMED
+    return side
+
+
+@routine
+def settle_origins(entry: FlowEntry, side: int, packet: Packet) -> None:
+    """Take in a packet that is no SYN. Until an origin is confirmed, one that contradicts it has the last word."""
+    tcp, other, is_reset = entry.tcp, 1 - side, (packet.tcp_flags & RST) != 0
+    if _is_unsettled(tcp, side) and not is_reset:
+        is_near = -1 <= distance(packet.seq, tcp.origin[side]) <= WINDOW  # a keep-alive is one behind
+        if tcp.trust[side] != Trust.NONE and is_near:
+            tcp.trust[side] = Trust.CONFIRMED
+        else:
+            _set_origin(tcp, side, packet.seq, Trust.SENDER)
+
+    if _is_unsettled(tcp, other) and packet.tcp_flags & ACK:
+        is_near = 0 <= distance(packet.ack, tcp.origin[other]) <= MAX_JUMP
+        if tcp.trust[other] == Trust.NONE or not (is_near or is_reset):
+            _set_origin(tcp, other, packet.ack, Trust.PEER)
+        elif tcp.trust[other] == Trust.SENDER and is_near:
+            tcp.trust[other] = Trust.CONFIRMED
+
+
+@inline
+def _is_unsettled(tcp: TcpState, side: int) -> bool:
+    """Whether its origin may still be replaced: nothing has confirmed it, and no data rests on it."""
+    return bool(tcp.trust[side] != Trust.CONFIRMED and tcp.reach[side] == 0)
+
+
+@inline
+def _set_origin(tcp: TcpState, side: int, origin: int, trust: Trust) -> None:
+    tcp.origin[side] = tcp.next_seq[side] = origin
+    tcp.trust[side] = trust
+
+
+@inline
+def _rebase(entry: FlowEntry, side: int, shift: int, segments: Rows[Segment]) -> None:
+    """The side's first byte lies `shift` bytes before the first that was seen."""
+    tcp = entry.tcp
+    tcp.origin[side] -= shift
+    tcp.trust[side] = Trust.CONFIRMED
+    if tcp.reach[side]:
+        tcp.reach[side] += shift
+    for segment in segments[: entry.flow.data_packets]:
+        if segment.side == side:
+            segment.offset += shift
+
+
+@inline
+def _swap_sides(entry: FlowEntry, segments: Rows[Segment]) -> None:
+    """A late handshake shows that the guess about the client was wrong. Every `Pair` in the entry is swapped."""
+    flow, tcp = entry.flow, entry.tcp
+    _swap(flow.high)
+    _swap(flow.low)
+    _swap(flow.port)
+    _swap(flow.packets)
+    _swap(flow.bytes)
+    _swap(flow.tcp_flags)
+    _swap(flow.seen)
+    _swap(tcp.origin)
+    _swap(tcp.reach)
+    _swap(tcp.next_seq)
+    _swap(tcp.latest_ack)
+    _swap(tcp.first_syn)
+    _swap(tcp.first_ack)
+    _swap(tcp.first_close)
+    _swap(tcp.advances)
+    _swap(tcp.trust)
+    entry.events.opener = 1 - entry.events.opener
+    for segment in segments[: flow.data_packets]:
+        segment.side = 1 - segment.side
+
+
+@inline
+def _swap(pair: Array) -> None:
+    pair[CLIENT], pair[SERVER] = pair[SERVER], pair[CLIENT]
