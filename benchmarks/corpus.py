@@ -33,7 +33,7 @@ class Row(NamedTuple):
 
 
 def load_examples(path: Path, labels: Path | None = None) -> Examples:
-    read = sources.read_examples(sources.find_inputs([path]), labels and Labels(labels), sources.ConnectionReader(48))
+    read = sources.read_examples(sources.find_inputs([path]), labels and Labels([labels]), sources.ConnectionReader(48))
     return sources.usable(read, path)
 
 

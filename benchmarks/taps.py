@@ -70,33 +70,34 @@ def verdicts_of(flows: FlowBatch | None, wanted: list[tuple[int, int, float]], c
     ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--model", type=Path)
-    arguments = parser.parse_args()
+def measure(folder: Path, model: Model) -> dict[str, Counter]:
+    """By fault: how many of the confident labels stay the `same`, turn `unknown`, or become an `other`."""
     connections = defaultdict(list)
-    with (arguments.folder / "labels.csv").open() as file:
+    with (folder / "labels.csv").open() as file:
         for row in csv.DictReader(file):
             connections[row["capture"]].append((int(row["src_port"]), int(row["dest_port"]), float(row["start"])))
 
-    classifier, intake, all_faults = Classifier(Model.load(arguments.model)), Intake(by_tenant=False), faults()
-    table, tallies = FlowTable(FlowSettings(), classifier.model.packet_cap), defaultdict(Counter)
+    classifier, intake, all_faults = Classifier(model), Intake(by_tenant=False), faults()
+    table, tallies = FlowTable(FlowSettings(), model.packet_cap), defaultdict(Counter)
     for capture, wanted in connections.items():
-        packets = concatenate([batch.packets for batch in intake.batches(Reader().read(arguments.folder / capture))])
-        ports = packets["src_port"].astype(int) << 16 | packets["dest_port"]
-        from_client = np.isin(ports, [client << 16 | server for client, server, _ in wanted])
+        packets = concatenate([batch.packets for batch in intake.batches(Reader().read(folder / capture))])
+        ports = (packets["src_port"].astype(int) << 16) | packets["dest_port"]
+        from_client = np.isin(ports, [(client << 16) | server for client, server, _ in wanted])
         clean = verdicts_of(flows_of(table, copy(packets)), wanted, classifier)
         for name, fault in all_faults.items():
             faulty = verdicts_of(flows_of(table, fault(copy(packets), from_client)), wanted, classifier)
             for before, after in zip(clean, faulty, strict=True):
                 if before and before.label != UNKNOWN and before.confidence >= CONFIDENT:
                     label = after.label if after else UNKNOWN
-                    tallies[name]["same" if label == before.label else label if label == UNKNOWN else "other"] += 1
-    for name, tally in tallies.items():
-        print(f"{name:20} {tally['same'] / tally.total():.4f} of {tally.total():,} unchanged;", end=" ")
-        print(f"{tally[UNKNOWN]} unknown, {tally['other']} another label")
+                    tallies[name][{before.label: "same", UNKNOWN: UNKNOWN}.get(label, "other")] += 1
+    return tallies
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--model", type=Path)
+    arguments = parser.parse_args()
+    for name, tally in measure(arguments.folder, Model.load(arguments.model)).items():
+        print(f"{name:20} {tally['same'] / tally.total():.4f} of {tally.total():,} unchanged;", end=" ")
+        print(f"{tally[UNKNOWN]} unknown, {tally['other']} another label")

@@ -16,7 +16,7 @@ import scenes
 from lab import ENDS, SCENES, UNSHARE, Lab, capture_at
 
 from trafficd.protocols import OTHER, UDP, parse_transport
-from trafficd.storage.atomic import atomic_write
+from trafficd.storage.atomic import PUBLIC, atomic_write
 from trafficd.training import flowfile
 from trafficd.training.examples import Example
 from trafficd.training.sources import ConnectionReader
@@ -85,7 +85,7 @@ def labelled_flows(name: str, take: Path) -> Iterator[Example]:
 
 def export(name: str, takes: list[Path]) -> None:
     examples = [example for take in takes for example in labelled_flows(name, take)]
-    with atomic_write(path := FLOWS / f"{name}.jsonl.gz") as draft:
+    with atomic_write(path := FLOWS / f"{name}.jsonl.gz", PUBLIC) as draft:
         flowfile.write(draft.file, path, flowfile.encode(examples))
     print(name, dict(Counter(example.label for example in examples)), flush=True)
 

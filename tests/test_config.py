@@ -45,3 +45,12 @@ def test_a_wrong_setting_is_named(text, named, tmp_path):
 def test_the_limits_of_training_are_those_of_a_bank():
     limits = {field.name: field.type for field in msgspec.inspect.type_info(TrainingSettings).fields}
     assert (limits["features"].max_length, limits["max_profiles"].le) == (CHANNELS, MAX_PROFILES)
+
+
+@pytest.mark.parametrize("form", ["[*{0}, *{0}]", "{{<<: [*{0}, *{0}]}}"], ids=["lists", "merges"])
+@pytest.mark.parametrize("use", ["*a60 : 1", "host: *a60"], ids=["as a key", "as a value"])
+def test_aliases_of_aliases_are_refused(form, use, tmp_path):
+    lines = ["a0: &a0 {x: 1}", *(f"a{i + 1}: &a{i + 1} " + form.format(f"a{i}") for i in range(60)), use]
+    (tmp_path / "c.yaml").write_text("\n".join(lines))
+    with pytest.raises(InputError, match="aliases"):
+        load_config(tmp_path / "c.yaml")

@@ -69,6 +69,14 @@ def framed(packets, wrap=lambda packet: ether() / packet, start=START, gap=0.01)
     return [Frame(start + i * gap, bytes(wrap(packet))) for i, packet in enumerate(packets)]
 
 
+def skewed(packets, seconds, gap=0.001):
+    """Frames, with the server's stamped so much later or, if that is negative, the client's."""
+    frames = framed(packets, gap=gap)
+    is_late = [(packet.src == CLIENT) == (seconds < 0) for packet in packets]
+    late = [frame._replace(time=frame.time + abs(seconds) * it) for frame, it in zip(frames, is_late, strict=True)]
+    return sorted(late, key=lambda frame: frame.time)
+
+
 def pcap(frames, link=1, order="<", magic=0xA1B2C3D4):
     ticks, extra = 10**9 if magic == 0xA1B23C4D else 10**6, bytes(8 if magic == 0xA1B2CD34 else 0)
     parts = [struct.pack(order + "IHHiIII", magic, 2, 4, 0, 0, 262144, link)]

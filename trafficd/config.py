@@ -13,6 +13,7 @@ from msgspec import Meta, field
 from trafficd.core.errors import InputError
 
 MAX_FILE_SIZE = 1 << 20  # bytes; the file with every key and its comment has 3 kB
+MAX_VALUES = 500_000  # in a settings file, once its aliases are written out: as many as that size could hold
 MAX_PACKET_CAP = 255  # data packets read of a flow; each takes 24 bytes in every open flow
 MAX_LENGTH = 64  # units read of a flow; a gapped score costs the square of this
 MAX_CODEWORDS, MAX_EXACT_SIZES = 1024, 20_000  # all channels' codewords must be numbered in 16 bits
@@ -231,15 +232,30 @@ def _parse(path: Path) -> object:
     import yaml  # here, so that a run without a settings file does not wait for it
 
     class Loader(yaml.SafeLoader):
-        """Safe YAML, made strict about keys."""
+        """Safe YAML, made strict about keys and about what aliases expand to."""
+
+        def construct_document(self, node: yaml.Node) -> object:
+            """Aliases of aliases can make a few lines stand for billions of values, or for no end of them."""
+            unvisited, count = [node], 1
+            while unvisited:
+                if isinstance(parent := unvisited.pop(), yaml.CollectionNode):
+                    is_mapping = isinstance(parent, yaml.MappingNode)
+                    children = [part for pair in parent.value for part in pair] if is_mapping else parent.value
+                    unvisited += children
+                    count += len(children)
+                if count > MAX_VALUES:
+                    raise InputError(path, f"its aliases expand to more than {MAX_VALUES:,} values, which is the limit")
+            return super().construct_document(node)
 
         def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[object, object]:
             """A key given twice is an error, and one left empty keeps its default."""
             seen = set()
             for key, _ in node.value:
-                if str(key.value) in seen:
+                if not isinstance(key, yaml.ScalarNode):
+                    raise yaml.MarkedYAMLError(problem="a key must be a plain name", problem_mark=key.start_mark)
+                if key.value in seen:
                     raise yaml.MarkedYAMLError(problem=f"`{key.value}` is set twice", problem_mark=key.start_mark)
-                seen.add(str(key.value))
+                seen.add(key.value)
             return {key: value for key, value in super().construct_mapping(node, deep).items() if value is not None}
 
     with path.open("rb") as file:

@@ -1,6 +1,6 @@
 """Every protocol that trafficd knows by name: the transports, and the applications with their aliases and ports."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -114,6 +114,7 @@ CUSTOMARY_PORTS = {
 AMPLIFIER_PORTS = (17, 19, 53, 111, 123, 161, 389, 11211)
 
 _NAME_OF_ALIAS = {alias: application.name for application in APPLICATIONS.values() for alias in application.aliases}
+KNOWN_NAMES = {*APPLICATIONS, *_NAME_OF_ALIAS, OTHER}
 _TRANSPORT_OF_TEXT = {
     spelling: proto for proto, name in TRANSPORT_NAMES.items() for spelling in (name.lower(), str(proto))
 }
@@ -122,6 +123,11 @@ _TRANSPORT_OF_TEXT = {
 def our_name(name: str) -> str:
     """Another tool's name for an application, as ours. A name that we do not know stays as it is."""
     return _NAME_OF_ALIAS.get(name, name)
+
+
+def may_be_cut_from(text: str, names: Iterable[str]) -> bool:
+    """Whether one of these names starts so, and goes on."""
+    return any(name != text and name.startswith(text) for name in names)
 
 
 def runs_on(name: str, proto: int) -> bool:

@@ -21,7 +21,7 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} cannot write its {{ $labels.output }} log"}
       - alert: TrafficdFlowTableNearlyFull
-        expr: trafficd_flow_table_flows / trafficd_flow_table_capacity > 0.9
+        expr: (trafficd_flow_table_flows - trafficd_flow_table_quiet_flows) / trafficd_flow_table_capacity > 0.9
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} is about to evict flows"}
@@ -35,7 +35,7 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} names far fewer flows than it did"}
       - alert: TrafficdAttack
-        expr: increase(trafficd_alerts_total{kind!~"beacon|wrong-port"}[5m]) > 0
+        expr: increase(trafficd_alerts_total{kind!~"beacon|wrong-port|service-changed"}[5m]) > 0
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} raised {{ $labels.kind }}"}
       - alert: TrafficdReloadFailed

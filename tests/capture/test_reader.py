@@ -1,11 +1,15 @@
 """Every format of capture, sound or damaged."""
 
+import bz2
 import csv
 import gzip
+import lzma
 import struct
+import subprocess
 
+import lz4.frame
 import pytest
-from running import records, trafficd
+from running import need, records, trafficd
 from traffic import (
     SIZES,
     START,
@@ -27,6 +31,18 @@ from trafficd.core.errors import InputError
 
 FRAMES = framed(conversation())
 PLAIN = pcap(FRAMES)
+
+
+def zstd(data):
+    need("zstd")
+    return subprocess.run(["zstd", "-c"], input=data, capture_output=True, check=True).stdout
+
+
+PACKERS = pytest.mark.parametrize(
+    "pack",
+    [gzip.compress, zstd, lz4.frame.compress, lzma.compress, bz2.compress],
+    ids=["gzip", "zstd", "lz4", "xz", "bzip2"],
+)
 
 
 @pytest.mark.parametrize(
@@ -86,8 +102,8 @@ def test_a_header_with_no_packets(content):
     [
         (b"", "empty"),
         (b"snoop\0\0\0" + bytes(99), "editcap"),
-        (pcap(FRAMES, link=147), "link type 147.*editcap"),
-        (pcapng(FRAMES, link=147), "link type 147.*editcap"),
+        (pcap(FRAMES, link=147), "link type 147.*-U IP"),
+        (pcapng(FRAMES, link=147), "link type 147.*-U IP"),
         (PLAIN[:10], "inside its header"),
         (PLAIN[:24] + b"\xff" * 99, "impossible length"),
         (section() + enhanced(FRAMES[0]), "contradicts"),
@@ -125,3 +141,50 @@ def test_records_longer_than_the_buffer(form, monkeypatch):
     expected = replay(PLAIN)
     monkeypatch.setattr(reader, "CHUNK", 7)
     assert replay(form(FRAMES)) == expected
+
+
+@PACKERS
+def test_every_compression_whatever_the_name(pack, tmp_path, monkeypatch):
+    expected = replay(PLAIN).flows
+    (tmp_path / "dump").write_bytes(pack(PLAIN[:99]) + pack(PLAIN[99:]) + bytes(8))
+    assert replay_files([tmp_path]).flows == expected
+    assert records(trafficd("replay", "-", "--eve", "-", input=pack(pcapng(FRAMES))).stdout, "flow") == expected
+    monkeypatch.setattr(reader, "CHUNK", 7)
+    assert replay_files([tmp_path]).flows == expected
+
+
+@PACKERS
+def test_compressed_data_cut_short_or_damaged(pack, caplog):
+    for ending, said in ((pack(PLAIN[24:])[:12], "cut short"), (b"\xff" * 99, "damaged")):
+        caplog.clear()
+        assert replay(pack(PLAIN) + ending).stats["decoder"]["pkts"] == len(FRAMES)
+        assert said in caplog.text
+
+
+@pytest.mark.parametrize("form", [pcap, pcapng])
+def test_a_tail_of_zeros_is_damage(form, caplog):
+    assert replay(form(FRAMES) + bytes(1_000_000)) == replay(PLAIN)
+    assert "zeros" in caplog.text
+
+
+def test_a_folder_names_what_it_leaves_out(tmp_path, caplog):
+    folder, elsewhere = tmp_path / "in", tmp_path / "elsewhere"
+    folder.mkdir()
+    elsewhere.mkdir()
+    (elsewhere / "a.pcap").write_bytes(PLAIN)
+    (elsewhere / "loop").symlink_to(folder)
+    (folder / "linked").symlink_to(elsewhere)
+    for name, content in {".b.pcap": PLAIN, "c.snoop": b"snoop\0\0\0", "notes": b"text", ".DS_Store": bytes(9)}.items():
+        (folder / name).write_bytes(content)
+    assert replay_files([folder]) == replay(PLAIN)
+    assert [record.message.rpartition(": ")[2] for record in caplog.records] == [".b.pcap, c.snoop"]
+    (folder / "gone.pcap").symlink_to(tmp_path / "nowhere")
+    assert "gone.pcap: No such file" in trafficd("replay", folder, status=1).stderr
+
+
+def test_the_advice_for_an_unknown_link_works(tmp_path):
+    need("tshark")
+    (tmp_path / "a.pcap").write_bytes(pcap(framed(conversation(), lambda p: b"\1\2" + bytes(22) + bytes(p)), 226))
+    advice = trafficd("replay", tmp_path / "a.pcap", status=1).stderr.split("`")[1]
+    subprocess.run(advice.replace("FILE", "a.pcap").split(), cwd=tmp_path, check=True, capture_output=True)
+    assert sequences((tmp_path / "ip.pcapng").read_bytes()) == [SIZES]

@@ -5,12 +5,13 @@ from unittest import mock
 
 import pytest
 from running import records
-from traffic import START, conversation, datagrams, framed, pcap, run_pipeline, shipped_baseline, shipped_model
+from traffic import START, conversation, datagrams, framed, pcap, run_pipeline, shipped_baseline, shipped_model, skewed
 
 from trafficd.capture.interfaces import Interfaces
 from trafficd.capture.reader import Reader
 from trafficd.classify.classifier import Classifier
 from trafficd.config import Config
+from trafficd.core.flows import EndReason
 from trafficd.engine import intake
 from trafficd.engine.pipeline import Outputs, Pipeline
 from trafficd.engine.setup import Setup
@@ -46,8 +47,8 @@ def test_a_udp_flow_is_decided_while_open_but_a_lone_exchange_is_not(tmp_path):
 
 
 def test_a_packet_that_comes_after_the_verdict_but_belongs_before_it_counts(tmp_path):
-    packets = conversation([300, -4000, 9, -70])
-    packets.append(packets.pop(4))
+    packets = conversation([-56, -3000, 18, -22, 35, -14])
+    packets.append(packets.pop(3))
     early, final = verdicts(tmp_path, packets, True)
     assert early != final == verdicts(tmp_path, packets, False)[1]
 
@@ -65,7 +66,7 @@ def test_a_decided_flow_is_not_classified_again_unless_the_model_changes(tmp_pat
     label, pending = Classifier.label, []
 
     def noting(classifier, flows, phases=None):
-        if phases is None:
+        if flows.rows[0].end_reason == EndReason.SHUTDOWN and phases is not None:
             pending.append(bool(flows.verdicts[0].pending))
         label(classifier, flows, phases)
 
@@ -77,3 +78,33 @@ def test_a_decided_flow_is_not_classified_again_unless_the_model_changes(tmp_pat
             pipeline = Pipeline(setup, Interfaces(), outputs)
             pipeline.run(Reader().read(capture))
     assert pending == [False, True]
+
+
+def test_replay_announces_the_same_flows_however_much_time_a_batch_spans(tmp_path):
+    frames = []
+    for i in range(12):
+        shapes = conversation(MAIL, ports=(50000 + i, 25)), datagrams([172] * 20, ports=(50000 + i, 4000))
+        frames += framed(shapes[i % 2], start=START + 3000 * i, gap=0.2)
+    frames += framed(datagrams([48, -48]), start=START + 40_000) + framed(conversation(MAIL)[4:], start=START + 50_000)
+    (tmp_path / "a.pcap").write_bytes(pcap(frames))
+
+    def announced():
+        _, text = run_pipeline([tmp_path / "a.pcap"], Config(label_records=True))
+        assert all(
+            text.index(f'{r["flow_id"]},"event_type":"label"') < text.index(f'{r["flow_id"]},"event_type":"flow"')
+            for r in records(text, "label")
+        )
+        return sorted((r["timestamp"], r["flow_id"], r["trafficd"]["label"]) for r in records(text, "label"))
+
+    as_if_live = announced()
+    with mock.patch.object(intake, "MAX_PACKETS", 1 << 16):
+        assert announced() == as_if_live
+    assert len(as_if_live) == 12
+
+
+@pytest.mark.parametrize("skew", [0.2, -0.2])
+def test_a_late_direction_is_waited_for(skew, tmp_path):
+    packets = conversation(MAIL)
+    (tmp_path / "a.pcap").write_bytes(pcap(skewed(packets, skew, gap=0.02) + framed(datagrams([9]), start=START + 3)))
+    _, text = run_pipeline([tmp_path / "a.pcap"], Config(label_records=True))
+    assert [record["trafficd"]["label"] for record in records(text, "label")] == ["smtp"]

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from running import PCAPS, ROOT
+from running import PCAPS, ROOT, need
 
 from trafficd.core.jit import fingerprint
 
@@ -58,3 +58,13 @@ def test_an_edit_to_any_source_file_changes_the_key(tmp_path):
         source.write_text(source.read_text() + "\n")
         keys.add(fingerprint(package))
     assert len(keys) == len(sources) + 1 > 100
+
+
+def test_a_warm_cache_is_used_though_read_only(tmp_path):
+    assert loaded_and_compiled(ONE_KERNEL, CACHE_DIRECTORY=str(tmp_path)) == (0, 1)
+    need("setpriv")
+    subprocess.run(["chmod", "-R", "a-w", tmp_path], check=True)
+    unprivileged = ["setpriv", "--bounding-set", "-dac_override"] if os.geteuid() == 0 else []
+    command = [*unprivileged, sys.executable, "-c", COUNTING.format(ONE_KERNEL)]
+    done = subprocess.run(command, env=os.environ | {"CACHE_DIRECTORY": str(tmp_path)}, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("1 0\n", "")

@@ -30,7 +30,7 @@ class Outer(Row):
 def test_fields_are_laid_out_as_in_c():
     assert {name: offset for name, (_, offset) in Derived.DTYPE.fields.items()} == {"size": 0, "pair": 8, "ring": 12}
     assert (Outer.DTYPE.fields["inner"][1], Outer.DTYPE.itemsize) == (8, 24)
-    assert FlowEntry.DTYPE.itemsize == 256
+    assert FlowEntry.DTYPE.itemsize == 320
 
 
 def test_small_arrays_share_no_cache_line():

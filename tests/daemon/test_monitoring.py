@@ -2,14 +2,19 @@
 
 import json
 import re
+import shlex
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
 from urllib.parse import quote
 
 import pytest
+import yaml
 from network import until
 from running import ROOT, need, trafficd
+
+from trafficd.anomaly.alerts import SIGNATURES
 
 PROMETHEUS = ROOT / "configs/prometheus"
 DASHBOARD = (ROOT / "configs/grafana/dashboards/trafficd.json").read_text()
@@ -84,7 +89,10 @@ def test_the_service_files(tmp_path):
     need("systemd-analyze", "logrotate")
     trafficd("install-service", "-i", "eth0", "--root", tmp_path)
     unit = tmp_path / "etc/systemd/system/trafficd.service"
-    assert "trafficd" not in run("systemd-analyze", "verify", unit)  # it also finds fault with the machine's units
+    assert "trafficd" not in run(
+        "systemd-analyze", "verify", *unit.parent.iterdir()
+    )  # it also finds fault with the machine's units
+    assert len(list(unit.parent.iterdir())) == 3
     assert "OK" in run("systemd-analyze", "security", "--offline=true", "--threshold=20", unit)
     assert "error:" not in run(
         "logrotate", "--debug", "--state", tmp_path / "state", tmp_path / "etc/logrotate.d/trafficd"
@@ -95,3 +103,21 @@ def test_the_service_files(tmp_path):
     settings.write_text("host: mine")
     trafficd("install-service", "--root", tmp_path)
     assert settings.read_text() == "host: mine"
+
+
+def test_reloading_needs_no_program_but_the_shell():
+    (line,) = re.findall("^ExecReload=(.*)", (ROOT / "systemd/trafficd.service").read_text(), re.MULTILINE)
+    with subprocess.Popen(["sleep", "9"]) as daemon:
+        run(*shlex.split(line), env={"MAINPID": str(daemon.pid), "PATH": "/nowhere"})
+    assert (shlex.split(line)[0], daemon.returncode) == ("/bin/sh", -signal.SIGHUP)
+
+
+def test_no_notice_pages_as_an_attack():
+    (excluded,) = re.findall(r'kind!~"(.*?)"', (PROMETHEUS / "trafficd.rules.yml").read_text())
+    assert set(excluded.split("|")) == {kind for kind, signature in SIGNATURES.items() if signature.is_notice}
+
+
+def test_our_data_source_replaces_none_of_the_users():
+    (file,) = (ROOT / "configs/grafana/provisioning/datasources").iterdir()
+    (source,) = yaml.safe_load(file.read_text())["datasources"]
+    assert all("trafficd" in name for name in (file.name, source["name"], source["uid"]))

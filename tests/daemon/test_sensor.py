@@ -92,15 +92,17 @@ def test_loopback_counts_once_and_filters_apply_and_timers_tick_in_silence(netwo
     ]
 
 
-def test_a_vlan_tag_that_the_kernel_strips_is_kept(network):
-    sensor = network.sensor()
-    frame = "020000000002 020000000001 8100 002a 0800 4500001c 00000000 40110000 c000020a c0000207 00090009 00080000"
-    code = (
-        f"import socket; socket.socket(socket.AF_PACKET, socket.SOCK_RAW).sendto(bytes.fromhex('{frame}'), ('wire', 0))"
-    )
-    network.run(f'{sys.executable} -c "{code}"', network.server)
+@pytest.mark.parametrize("interface", ["wire", "any"])
+def test_tags_labels_and_whole_frames_are_kept(network, interface):
+    sensor = network.sensor(f"-i {interface} --eve eve.json")
+    before = ["0800", "8100 002a 0800", "88a8 002a 8100 002b 8100 002c 0800", "8847 00014140"]
+    for port, tags in enumerate(before, 1):
+        frame = f"020000000002 020000000001 {tags} 4500001c 00000000 40110000 c000020a c0000207 0009000{port} 00080000"
+        send = f"socket.socket(socket.AF_PACKET, socket.SOCK_RAW).sendto(bytes.fromhex('{frame}'), ('wire', 0))"
+        network.run(f'{sys.executable} -c "import socket; {send}"', network.server)
     stop(sensor)
-    assert [(flow["vlan"], flow["flow"]["bytes_toserver"]) for flow in network.records("flow")] == [([42], 46)]
+    flows = [(flow.get("vlan"), flow["flow"]["bytes_toserver"]) for flow in network.records("flow")]
+    assert flows == [(None, 42), ([42], 46), ([42, 43, 44], 54), (None, 46)]
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -180,8 +182,64 @@ def test_a_stalled_reader_stops_neither_capture_nor_the_exit(network):
         until(lambda total=total: network.metric("trafficd_packets_total") == total)
         time.sleep(2.5)
     stop(sensor)
-    assert 0 < len(records(sensor.stdout.read().decode(), "flow")) < 4000
-    assert " 0 records dropped" not in network.said
+    text = sensor.stdout.read().decode()
+    assert 0 < len(records(text, "flow")) < 4000
+    dropped = int(network.said.split()[-3])
+    assert 0 < text.count("\n") + dropped - 4000 < 9  # an alert or two, and the stats
+
+
+def test_a_slow_reader_gets_every_record_at_the_stop(network):
+    sensor = network.sensor("-i lo --filter udp", stdout=subprocess.PIPE)
+    network.run(f"{DATAGRAMS} 127.0.0.1 2000")
+    sensor.send_signal(signal.SIGTERM)
+    lines = []
+    for line in sensor.stdout:  # for six seconds, which is longer than a stalled one is given
+        lines.append(line.decode())
+        time.sleep(0.003)
+    assert (len(records("".join(lines), "flow")), sensor.wait()) == (2000, 0)
+    assert " 0 records dropped" in network.said
+
+
+def test_idle_connections_to_the_metrics_port_cost_neither_files_nor_scrapes(network):
+    sensor = network.sensor()
+    code = (
+        "import socket; idle = [socket.create_connection(('127.0.0.1', 10987)) for _ in range(500)]; print(); input()"
+    )
+    holder = network.start(f'{sys.executable} -uc "{code}"', stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    assert holder.stdout.readline()
+    sensor.send_signal(signal.SIGHUP)
+    until(lambda: network.metric('trafficd_reloads_total{result="success"}') == 1)
+    assert network.metric("process_open_fds") < 40
+    assert "Traceback" not in network.said
+
+
+def test_a_filter_that_suits_only_some_interfaces_is_applied_to_none(network):
+    (settings := network.folder / "c.yaml").write_text("filter: udp")
+    sensor = network.sensor("-i wire -i any --eve eve.json --config c.yaml")
+    settings.write_text("filter: ether host 02:00:00:00:00:09")
+    sensor.send_signal(signal.SIGHUP)
+    until(lambda: network.metric('trafficd_reloads_total{result="failure"}') == 1)
+    network.run(f"{DATAGRAMS} {SERVER} 1")
+    until(lambda: network.metric('trafficd_kernel_packets_total{interface="wire"}') == 1)
+    assert "any: filter" in network.said
+
+
+def test_a_long_transfer_is_counted_as_it_passes(network):
+    sensor = network.sensor("-i lo --eve eve.json --filter udp")
+    code = "import socket, time\ns = socket.socket(type=socket.SOCK_DGRAM)\nfor _ in range(50): s.sendto(bytes(172), ('127.0.0.1', 9)); time.sleep(0.02)"
+    code = code.replace("\nfor", "; s.bind(('127.0.0.1', 5000))\nfor")
+
+    def total(name):
+        return sum(
+            float(line.split()[-1]) for line in network.get("metrics").splitlines() if line.startswith(name + "{")
+        )
+
+    for packets in (50, 100):
+        network.run(f'{sys.executable} -c "{code}"')
+        until(lambda packets=packets: total("trafficd_flow_bytes_total") == packets * 214)
+        assert (total("trafficd_flows_total"), total("trafficd_app_bytes_total")) == (1, packets * 214)
+    assert not network.records("flow")
+    stop(sensor)
 
 
 def test_what_stops_capture_is_explained(network):

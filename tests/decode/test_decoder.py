@@ -1,7 +1,10 @@
 """Every link, tunnel and way of fragmenting, and every reason to skip a packet."""
 
+import subprocess
+
 import pytest
-from forms import LINKS, MACS, TUNNELS
+from forms import LINKS, MACS, TUNNELS, typed
+from running import need, trafficd
 from scapy.layers.dot11 import Dot11
 from scapy.layers.inet import ICMP, IP, TCP, UDP, fragment
 from scapy.layers.inet6 import (
@@ -12,7 +15,23 @@ from scapy.layers.inet6 import (
     fragment6,
 )
 from scapy.layers.l2 import ARP, Dot1Q
-from traffic import CLIENT, SERVER, SIZES, START, Frame, conversation, ether, framed, pcap, replay, sequences
+from traffic import (
+    CLIENT,
+    SERVER,
+    SIZES,
+    START,
+    Frame,
+    conversation,
+    datagrams,
+    enhanced,
+    ether,
+    framed,
+    interface,
+    pcap,
+    replay,
+    section,
+    sequences,
+)
 
 from trafficd.config import Config, FlowSettings
 
@@ -34,7 +53,7 @@ def check(content, hosts, sizes=SIZES):
 def test_links(name, hosts):
     link, wrap = LINKS[name]
     flow = check(pcap(framed(conversation(**hosts), wrap), link), hosts)
-    assert flow.get("vlan") == {"vlan": [7], "qinq": [7, 8]}.get(name)  # the tag of the flow's first packet
+    assert flow.get("vlan") == {"vlan": [7], "qinq": [7, 8], "three tags": [7, 8, 9]}.get(name)  # of its first packet
 
 
 @BOTH
@@ -154,3 +173,53 @@ def test_a_ping_and_its_reply_are_one_flow():
         1,
         False,
     )
+
+
+def test_tshark_finds_the_same_segment_in_every_form(tmp_path):
+    need("tshark")
+    forms = LINKS | {name: (1, lambda p, wrap=wrap: ether() / wrap(p)) for name, wrap in TUNNELS.items()}
+    del forms["nflog big-endian"]  # a file has one byte order
+    content = b"".join(
+        section() + interface(link) + enhanced(*framed(conversation()[3:4], wrap)) for link, wrap in forms.values()
+    )
+    (tmp_path / "a.pcapng").write_bytes(content)
+    command = ["tshark", "-r", tmp_path / "a.pcapng", "-T", "fields", "-e", "tcp.len"]
+    sizes = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert dict(zip(forms, sizes, strict=True)) == dict.fromkeys(forms, str(-SIZES[0]))
+
+
+@BOTH
+@pytest.mark.parametrize("mirror", [None, "erspan ii", "vxlan", "geneve", "tzsp"])
+def test_frames_that_the_mirror_has_cut(mirror, hosts):
+    def wrap(packet, cut):
+        if not mirror:
+            return bytes(ether() / packet)[:cut]
+        wrapped = IP(bytes(TUNNELS[mirror](packet))[: -len(packet)] + bytes(packet)[:cut])
+        wrapped.len = wrapped.chksum = None
+        if UDP in wrapped:
+            wrapped[UDP].len = None
+        return ether() / wrapped
+
+    for packets, sizes in (
+        (conversation(**hosts), SIZES),
+        (datagrams([40, -900], **hosts, ports=(51000, 443)), [40, -900]),
+    ):
+        cut, whole = (check(pcap(framed(packets, lambda p, n=n: wrap(p, n))), hosts, sizes) for n in (96, None))
+        assert cut == whole
+
+
+@pytest.mark.parametrize("order", [list, reversed, lambda pieces: pieces[1:] + pieces[:1]], ids=range(3))
+def test_a_tcp_header_split_over_fragments(order):
+    packets = conversation([5, -30, 17])
+    for i, packet in enumerate(packets):
+        packet.id, packet[TCP].options = i, [("Timestamp", (1, 2))]
+    pieces = [piece for packet in packets for piece in order(fragment(packet, 8))]
+    frames = framed(pieces, lambda piece: bytes(ether() / piece).ljust(60, b"\xff"))
+    assert check(pcap(frames), {"client": CLIENT, "server": SERVER}, [5, -30, 17])["flow"]["state"] == "closed"
+
+
+def test_what_is_not_understood_is_named():
+    frames = framed([typed(0x88B5, bytes(50))] * 3 + [bytes(ether() / ip(proto=50) / bytes(30))], bytes)
+    content = section() + interface() + interface(147) + b"".join(map(enhanced, frames)) + enhanced(frames[0], 1) * 2
+    said = trafficd("replay", "-", input=content).stdout
+    assert "Not understood: EtherType 0x88b5 (3), link type 147 (2), IP protocol 50 (1)." in said

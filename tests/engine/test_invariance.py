@@ -1,4 +1,4 @@
-"""The same traffic gives the same flows, labels and alerts in every form that loses none of its packets."""
+"""The same traffic gives the same flows, labels and alerts in every form, and in spite of a tap's faults."""
 
 import functools
 import gzip
@@ -13,7 +13,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from running import PCAPS, need
 from scapy.layers.inet import IP, TCP, fragment
-from traffic import Frame, frames_of, pcap, pcapng, replay
+from traffic import Frame, frames_of, pcap, pcapng, replay, replay_files
 
 from trafficd.capture import parsing
 from trafficd.training.sources import ConnectionReader
@@ -69,6 +69,47 @@ def test_any_combination_of_forms(name, link, tunnels, fragmented, copies, snap,
     files = [form(frames[start:stop], number) for start, stop in itertools.pairwise([0, *sorted(cuts), None])]
     with mock.patch.object(parsing, "MAX_FRAMES", batch):
         assert essence(*files) == expected(name)
+
+
+def connections(frames, tmp_path):
+    """The bytes that each side of each connection sent, by its sequence; and the labels."""
+    (tmp_path / "a.pcap").write_bytes(pcap(frames, 101))
+    found = sorted(ConnectionReader(255).read(tmp_path / "a.pcap"), key=lambda each: each.key)
+    sent = [(each.key, sum(s for s in each.packets["size"] if s > 0), sum(each.packets["size"])) for each in found]
+    flows = replay_files([tmp_path / "a.pcap"]).flows
+    return sent, sorted((flow["src_port"], flow["trafficd"]["label"]) for flow in flows)
+
+
+@settings(max_examples=60, phases=[Phase.generate])
+@given(
+    name=st.sampled_from(NAMES[:3]),
+    skew=st.integers(-200, 200),
+    lost=st.sets(st.integers(0, 30), max_size=4),
+    cut=st.sampled_from([64, 128, None]),
+    strays=st.lists(st.tuples(st.integers(0, 239), st.sampled_from(["S", "SA", "R", "RA"]), st.integers(2**17, 2**31))),
+    repeats=st.booleans(),
+)
+def test_any_combination_of_a_taps_faults(name, skew, lost, cut, strays, repeats, tmp_path):
+    """Each eighth packet may be lost. Strays follow a packet of their side, and come before the connection closes."""
+    ended = {frozenset((p.sport, p.dport)) for _, p in recorded(name) if "F" in p[TCP].flags}
+    packets = [(time, p) for time, p in recorded(name) if frozenset((p.sport, p.dport)) in ended]
+    frames, closing = [], set()
+    for i, (time, packet) in enumerate(packets):
+        sent = [] if i % 8 == 7 and i // 8 in lost else [packet]
+        if packet[TCP].flags & "FR":
+            closing.add(frozenset((packet.sport, packet.dport)))
+        elif repeats and packet[TCP].flags & "S":
+            sent.append(packet)
+        for place, flags, ahead in strays:
+            if place == i and sent and frozenset((packet.sport, packet.dport)) not in closing:
+                numbers = {"seq": (packet.seq + ahead) % 2**32, "ack": packet.ack}
+                sent.append(
+                    IP(src=packet.src, dst=packet.dst) / TCP(packet.sport, packet.dport, flags=flags, **numbers)
+                )
+        delay = abs(skew) / 1000 if (packet.sport > packet.dport) == (skew < 0) else 0
+        frames += [Frame(time + delay, bytes(each)[:cut]) for each in sent]
+    clean = [Frame(time, bytes(packet)) for time, packet in packets]
+    assert connections(sorted(frames, key=lambda frame: frame.time), tmp_path) == connections(clean, tmp_path)
 
 
 def test_a_file_for_each_direction():

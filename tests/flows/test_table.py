@@ -154,7 +154,7 @@ def test_one_stray_time_changes_nothing(leap, own):
 
 
 def test_timers_run_on_after_time_steps_back():
-    later = framed([segment(0, 0)] * 9, start=START - 9000, gap=100)
+    later = framed([segment(0, 0)] * 9, start=START - 9000, gap=300)
     result = replay(pcap(framed(conversation(ports=(5, 6), close=False)) + later))
     assert [flow["flow"]["reason"] for flow in result.flows if flow["dest_port"] == 6] == ["timeout"]
 

@@ -14,9 +14,9 @@ import numpy as np
 
 from trafficd.core.bits import LOW_32, be16, be32, u8
 from trafficd.core.errors import InputError
-from trafficd.core.frames import FILTERED_OUT, Frame, FrameBatch, LinkType, Source, Watermark
+from trafficd.core.frames import FILTERED_OUT, SUPPORTED_LINKS, Frame, FrameBatch, LinkType, Source, Watermark
 from trafficd.core.jit import int64, parser, parser_kernel
-from trafficd.core.rows import Array, Row, Rows, UInt8, UInt16, UInt32
+from trafficd.core.rows import Array, Row, Rows, UInt8, UInt16, UInt32, copy
 
 LD, LDX, ST, STX, ALU, JMP, RET, MISC = range(8)  # an opcode's low three bits
 IMMEDIATE, ABSOLUTE, INDEXED, MEMORY, LENGTH, HEADER_LENGTH = range(6)  # a load's high three
@@ -25,6 +25,11 @@ ALWAYS, EQUAL, GREATER, AT_LEAST, ANY_BITS = range(5)  # a jump's high four
 FROM_X, FROM_A, TO_A = 0x08, 0x10, 0x80  # bits of an operation or jump, of a return, and of a transfer
 SCRATCH_WORDS = 16
 PAST_THE_END = -1
+
+# BSD's loopback names IPv6 by a number that differs between systems, and libpcap knows only its own system's. So the
+# filter is run on the IP packet, which starts so many bytes in.
+IP_OFFSETS: dict[int, int] = {LinkType.NULL: 4, LinkType.LOOP: 4}
+AS_RAW_IP = (*IP_OFFSETS, LinkType.RAW, LinkType.DLT_RAW_OPENBSD)
 
 
 class Instruction(Row):
@@ -44,14 +49,23 @@ def compile_filter(expression: str, link: int = LinkType.ETHERNET) -> Rows[Instr
     from scapy.error import Scapy_Exception
 
     try:
-        program = common.compile_filter(expression, linktype=LinkType.DLT_RAW if link == LinkType.RAW else link)
+        program = common.compile_filter(expression, linktype=LinkType.DLT_RAW if link in AS_RAW_IP else link)
     except (ImportError, OSError) as error:
         raise InputError("filter", "it needs libpcap; install that with `apt install libpcap0.8`") from error
     except (Scapy_Exception, UnicodeError) as error:
         cause = f"{expression!r} is not valid for link type {link}; see `man pcap-filter`"
         raise InputError("filter", cause) from error
     code = ctypes.string_at(program.bf_insns, program.bf_len * Instruction.DTYPE.itemsize)
-    return cast(Rows[Instruction], np.frombuffer(bytearray(code), Instruction.DTYPE))
+    return moved(cast(Rows[Instruction], np.frombuffer(code, Instruction.DTYPE)), IP_OFFSETS.get(link, 0))
+
+
+def moved(program: Rows[Instruction], offset: int) -> Rows[Instruction]:
+    """The same program, for packets that start so many bytes further on."""
+    program = copy(program)
+    codes = program[Instruction.code]
+    reads_packet = np.isin(codes & 7, (LD, LDX)) & np.isin(codes >> 5, (ABSOLUTE, INDEXED, HEADER_LENGTH))
+    program[Instruction.k][reads_packet] += np.uint32(offset & LOW_32)
+    return program
 
 
 def filtered(source: Source, expression: str | None) -> Iterator[FrameBatch | Watermark]:
@@ -59,8 +73,8 @@ def filtered(source: Source, expression: str | None) -> Iterator[FrameBatch | Wa
     scratch = np.zeros(SCRATCH_WORDS, np.int64)
     for item in source:
         if expression and isinstance(item, FrameBatch):
-            for link in np.flatnonzero(np.bincount(item.frames[Frame.link])).tolist():
-                _filter(compile_filter(expression, link), link, item.data, item.frames, scratch)
+            for link in SUPPORTED_LINKS.intersection(np.flatnonzero(np.bincount(item.frames[Frame.link])).tolist()):
+                _filter(compile_filter(expression, int(link)), int(link), item.data, item.frames, scratch)
         yield item
 
 

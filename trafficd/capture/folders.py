@@ -1,14 +1,17 @@
 """Finding the captures among the files and folders that a user names."""
 
+import logging
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from trafficd.capture.errors import FormatError
-from trafficd.capture.parsing import open_capture
 from trafficd.core.errors import InputError
-from trafficd.storage.formats import CAPTURE_MAGICS, CAPTURE_NAME
-from trafficd.storage.paths import STDIO
+from trafficd.storage.formats import CAPTURE_MAGICS, CAPTURE_NAME, content_start
+from trafficd.storage.paths import STDIO, files_under, is_hidden
+
+log = logging.getLogger(__name__)
+
+MAX_LISTED = 5  # files that one warning names
+OWN_ARCHIVES = ".npz"  # models and baselines
 
 
 def find_captures(paths: Iterable[Path], also: Callable[[Path], bool] = lambda _: False) -> list[Path]:
@@ -18,32 +21,38 @@ def find_captures(paths: Iterable[Path], also: Callable[[Path], bool] = lambda _
     """
     found: dict[Path, Path] = {}
     for path in paths:
-        files = [path]
-        if path != STDIO and path.is_dir():
-            files = [file for file in _visible_files(path) if also(file) or _belongs(file)]
-            if not files:
-                raise InputError(path, "there are no captures in this folder")
-        for file in files:
+        for file in _captures_under(path, also) if path != STDIO and path.is_dir() else [path]:
             found.setdefault(file.resolve(), file)
     return list(found.values())
 
 
-def _visible_files(folder: Path) -> list[Path]:
-    def is_hidden(file: Path) -> bool:
-        return any(part.startswith(".") for part in file.relative_to(folder).parts)
+def _captures_under(folder: Path, also: Callable[[Path], bool]) -> list[Path]:
+    """A file named like a capture is taken even if it is none, to be reported. An empty one was only just rotated in.
 
-    return sorted(file for file in folder.rglob("*") if not is_hidden(file) and file.is_file())
+    What is left out and may hold packets is named in a warning: a hidden capture, or binary data of another kind.
+    """
+    captures, doubtful = list[Path](), list[Path]()
+    for file in files_under(folder):
+        is_named_so = bool(CAPTURE_NAME.search(file.name))
+        try:
+            start = content_start(file)
+        except OSError:
+            if not is_hidden(file, folder):
+                (captures if is_named_so else doubtful).append(file)
+            continue
+        is_capture = start[:4] in CAPTURE_MAGICS
+        if is_hidden(file, folder):
+            if is_capture:
+                doubtful.append(file)
+        elif is_capture or (file.stat().st_size and (is_named_so or also(file))):
+            captures.append(file)
+        elif (b"\0" in start or file.stat().st_size > len(start) == 0) and file.suffix != OWN_ARCHIVES:
+            doubtful.append(file)
 
-
-def _belongs(file: Path) -> bool:
-    """A file named like a capture belongs even if it is none, to be reported. An empty one was only just rotated in."""
-    if file.stat().st_size == 0:
-        return False
-    return bool(CAPTURE_NAME.search(file.name)) or _starts_like_a_capture(file)
-
-
-def _starts_like_a_capture(path: Path) -> bool:
-    with suppress(FormatError), ExitStack() as stack:
-        _, content = open_capture(path, stack)
-        return content.read(4) in CAPTURE_MAGICS
-    return False
+    if doubtful:
+        names = ", ".join(str(file.relative_to(folder)) for file in doubtful[:MAX_LISTED])
+        more = f" and {len(doubtful) - MAX_LISTED:,} more" if len(doubtful) > MAX_LISTED else ""
+        log.warning("%s: left out as hidden, unreadable or not pcap or pcapng: %s%s", folder, names, more)
+    if not captures:
+        raise InputError(folder, "there are no captures in this folder")
+    return captures

@@ -17,7 +17,7 @@ from contextlib import ExitStack
 
 from trafficd.capture.interfaces import Interfaces, require_interfaces
 from trafficd.config import Config
-from trafficd.core.errors import InputError
+from trafficd.core.errors import InputError, describe
 from trafficd.core.frames import FrameBatch, Watermark
 from trafficd.core.times import SECOND
 
@@ -45,6 +45,7 @@ class LiveCapture:
         self._interfaces = interfaces
         self._workers = config.workers
         self._polled = self._retried = 0.0  # when, by `time.monotonic`
+        self._refused: set[str] = set()  # interfaces that the filter does not suit; the user has been told
         self.names = list(dict.fromkeys(config.interfaces))
         self.rings: dict[str, list[Ring]] = {}  # of the interfaces that are up
         self.packets = Counter(dict.fromkeys(self.names, 0))  # by interface, as Linux counts them
@@ -75,9 +76,16 @@ class LiveCapture:
         self.rings[name] = rings
 
     def set_filter(self, config: Config) -> None:
-        """Take up the filter and snap length of new settings."""
-        for ring in self._all_rings:
-            ring.set_filter(config.filter, config.capture.snap_length)
+        """Take up the filter and snap length of new settings: on every interface, or on none."""
+        with ExitStack() as undo:
+            for name, rings in self.rings.items():
+                for ring in rings:
+                    try:
+                        ring.set_filter(config.filter, config.capture.snap_length)
+                    except (InputError, OSError) as error:
+                        raise InputError(name, describe(error)) from error
+                    undo.callback(ring.set_filter, self._config.filter, self._config.capture.snap_length)
+            undo.pop_all()
         self._config = config
 
     def poll(self, wait: float = IDLE_WAIT) -> Iterator[FrameBatch | Watermark]:
@@ -117,8 +125,14 @@ class LiveCapture:
             for name in set(self.names) - set(self.rings):
                 try:
                     self._open(name)
-                except (OSError, InputError):
+                except InputError as error:
+                    if name not in self._refused:
+                        log.error("%s: it is up, but cannot be captured: %s", name, error)
+                    self._refused.add(name)
                     continue
+                except OSError:
+                    continue
+                self._refused.discard(name)
                 log.info("%s: capturing again", name)
 
     def close(self) -> None:

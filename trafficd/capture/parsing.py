@@ -10,36 +10,45 @@ from threading import Event
 
 import numpy as np
 
+from trafficd.capture import pseudo_headers
 from trafficd.capture.errors import CutShort, FormatError
-from trafficd.capture.gunzip import Gunzip
 from trafficd.capture.interfaces import Interfaces
 from trafficd.capture.pcap import Pcap
 from trafficd.capture.pcapng import Pcapng
 from trafficd.capture.pipe import Pipe
 from trafficd.core.frames import Frame, FrameBatch
-from trafficd.storage.formats import PCAP_BYTE_ORDERS, PCAPNG_MAGIC
+from trafficd.storage.compression import MAGIC_LENGTH, CompressionError, Unpacked, compression_of, is_cut_short
+from trafficd.storage.formats import PCAP_BYTE_ORDERS, PCAPNG_MAGIC, ZIP_MAGIC
 from trafficd.storage.paths import STDIO
 
 MAX_FRAMES = 1 << 15  # in a batch: enough for a whole chunk of all but the smallest frames
-GZIP_START = b"\x1f"  # no capture starts with this byte
 
 
-def open_capture(
-    path: Path, stack: ExitStack, ended: Event | None = None
-) -> tuple[io.BufferedReader, io.BufferedIOBase]:
-    """The file, and its content once any compression is undone. Setting `ended` ends a pipe."""
+def open_capture(path: Path, stack: ExitStack, ended: Event | None = None) -> io.BufferedReader:
+    """Setting `ended` ends a pipe, except on Windows, which cannot wait for one with a time limit."""
     is_stdin = path == STDIO
     raw = stack.enter_context(io.FileIO(sys.stdin.fileno() if is_stdin else os.fspath(path), closefd=not is_stdin))
+    can_be_ended = os.name == "posix" and not raw.seekable()
     # With more than a byte in its buffer, `readinto1` would sit on that and wait for a pipe.
-    file: io.BufferedReader = io.BufferedReader(Pipe(raw, ended) if ended and not raw.seekable() else raw, 1)
-    if file.peek(1).startswith(GZIP_START):
-        return file, io.BufferedReader(Gunzip(file), 1)
-    return file, file
+    return io.BufferedReader(Pipe(raw, ended) if ended and can_be_ended else raw, 1)
 
 
-def parse(content: io.BufferedIOBase, interfaces: Interfaces, chunk: int) -> Iterator[FrameBatch]:
+def parse(file: io.BufferedReader, interfaces: Interfaces, chunk: int) -> Iterator[FrameBatch]:
     """A capture's frames, read up to `chunk` bytes at a time. Raises `FormatError` or `CutShort` where it fails."""
-    magic = content.read(4)
+    content, magic = file, file.read(MAGIC_LENGTH)
+    try:
+        if compression := compression_of(magic):
+            content = io.BufferedReader(Unpacked(file, compression, magic), 1)
+            magic = content.read(MAGIC_LENGTH)
+            if not magic and is_cut_short(content):
+                raise FormatError(f"damaged: its {compression.name} data ends before the capture's header")
+        yield from _scan(content, magic, interfaces, chunk)
+    except CompressionError as error:
+        raise FormatError(str(error)) from error
+
+
+def _scan(content: io.BufferedReader, magic: bytes, interfaces: Interfaces, chunk: int) -> Iterator[FrameBatch]:
+    """`magic` is what has been read of the content already."""
     scanner = _scanner_for(magic, interfaces)
     buffer, frames = np.empty(chunk, np.uint8), Frame.zeros(MAX_FRAMES)
     held = len(magic)  # bytes at the front of the buffer that are yet to be scanned
@@ -56,12 +65,13 @@ def parse(content: io.BufferedIOBase, interfaces: Interfaces, chunk: int) -> Ite
             if not used:
                 break
             if count:
+                pseudo_headers.unwrap(data, frames[:count])
                 yield FrameBatch(data, frames[:count])
             data = data[used:]
         held = len(data)
         buffer[:held] = data
     scanner.finish()
-    if held:
+    if held or is_cut_short(content):
         raise CutShort
 
 
@@ -70,6 +80,8 @@ def _scanner_for(magic: bytes, interfaces: Interfaces) -> Pcap | Pcapng:
         return Pcap()
     if magic == PCAPNG_MAGIC:
         return Pcapng(interfaces)
+    if magic == ZIP_MAGIC:
+        raise FormatError("a zip archive, not a capture; unpack it first")
     if not magic:
         raise FormatError("it is empty, without even a capture's header")
     raise FormatError("not a pcap or pcapng capture; convert another tool's format with `editcap -F pcapng`")

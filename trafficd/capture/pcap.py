@@ -3,7 +3,7 @@
 import struct
 from typing import NamedTuple
 
-from trafficd.capture.errors import FormatError, UnsupportedLink
+from trafficd.capture.errors import ZEROS, FormatError, UnsupportedLink
 from trafficd.core.bits import u32
 from trafficd.core.frames import SUPPORTED_LINKS, Frame
 from trafficd.core.jit import CACHE_LINE, inline, parser_kernel, prefetch
@@ -44,7 +44,8 @@ class Pcap:
             return 0, self._read_header(data)
         count, used, damaged = _index(data, frames, self._layout)
         if damaged and not count:  # else those before the damage go first
-            raise FormatError("damaged: a packet has an impossible length")
+            is_blank = not data[: self._layout.header_size].any()
+            raise FormatError(ZEROS if is_blank else "damaged: a packet has an impossible length")
         return count, used
 
     def finish(self) -> None:
@@ -82,7 +83,10 @@ def _index(data: Array, frames: Rows[Frame], layout: _Layout) -> tuple[int, int,
     count = at = 0
     while count < len(frames) and at + header_size <= len(data):
         captured = u32(data, at + CAPTURED, big_endian)
-        if captured > max_frame:
+        is_blank = (
+            captured == 0 and u32(data, at + LENGTH, big_endian) == 0 and u32(data, at + SECONDS, big_endian) == 0
+        )
+        if captured > max_frame or is_blank:
             return count, at, True
         if at + header_size + captured > len(data):
             break

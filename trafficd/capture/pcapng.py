@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trafficd.capture.errors import FormatError, UnsupportedLink
+from trafficd.capture.errors import ZEROS, FormatError, UnsupportedLink
 from trafficd.capture.interfaces import MAX_INTERFACES, Interfaces
 from trafficd.capture.pcap import prefetch_ahead
 from trafficd.core.bits import round_up, u16, u32
@@ -62,7 +62,7 @@ class Pcapng:
             data, frames, self._order == ">", self._descriptions[: self._described], self._time
         )
         if damaged and not used:
-            raise _damaged()
+            raise _damaged() if data[:EMPTY_BLOCK].any() else FormatError(ZEROS)
         if count:
             self._time = int(frames[count - 1].time)
         return count, used

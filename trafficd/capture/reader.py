@@ -76,8 +76,8 @@ class Reader:
         packets = position = 0
         try:
             with ExitStack() as stack:
-                file, content = open_capture(path, stack, self.ended)
-                for batch in parse(content, self.interfaces, CHUNK):
+                file = open_capture(path, stack, self.ended)
+                for batch in parse(file, self.interfaces, CHUNK):
                     packets += len(batch.frames)
                     yield batch._replace(from_file=file.seekable())
                     if file.seekable():
@@ -103,8 +103,7 @@ def _start_time(path: Path) -> int:
     if not path.is_file():  # a pipe can be read only once
         return 0
     with suppress(CutShort, FormatError, OSError), ExitStack() as stack:  # the real reading reports these
-        _, content = open_capture(path, stack)
-        for batch in parse(content, Interfaces(), PEEK):
+        for batch in parse(open_capture(path, stack), Interfaces(), PEEK):
             times: list[int] = batch.frames[Frame.time][:3].tolist()
             return times[0] if 0 <= median_low(times) - times[0] < DAY else median_low(times)
     return 0

@@ -20,12 +20,12 @@ from trafficd.capture.interfaces import ANY
 from trafficd.config import CaptureSettings
 from trafficd.core.bits import be16, u16
 from trafficd.core.frames import KNOWN_NOT_IP, Frame, FrameBatch, LinkType
-from trafficd.core.jit import int64, kernel
+from trafficd.core.jit import inline, int64, kernel
 from trafficd.core.rows import Array, Rows
 from trafficd.core.times import MILLISECOND, SECOND
 
 BLOCK_SIZE = 1 << 18  # bytes: about a thousand packets, and four blocks even in the smallest ring
-BLOCKS_PER_BATCH = 8  # enough that Python's join_fanout of the time is small, while most of the ring stays free
+BLOCKS_PER_BATCH = 8  # enough that Python's share of the time is small, while most of the ring stays free
 BLOCK_TIMEOUT = SECOND // 10  # Linux hands over a block that is not yet full after this long, which bounds the delay
 SMALLEST_SLOT = 64  # bytes; less than any packet takes in a block, with its header
 
@@ -39,13 +39,14 @@ LOOPBACK, OUTGOING = 772, 4
 LOAD_WORD, JUMP_IF_EQUAL, RETURN = 0x20, 0x15, 0x06
 HARDWARE_TYPE, PACKET_TYPE = 0xFFFFF000 + 28, 0xFFFFF000 + 4
 
-# By hardware type. Linux strips any other link's header for us.
-LINK_TYPES = {1: LinkType.ETHERNET, LOOPBACK: LinkType.ETHERNET, 803: LinkType.RADIOTAP}
-IP_ETHERTYPES = (0x0800, 0x86DD)
+NETWORK_HEADER = -0x100000  # a filter's offsets from here count from the network header, whatever lies before it
+
+ETHERNET_HARDWARE, RADIOTAP_HARDWARE = (1, LOOPBACK), 803
+IP_ETHERTYPES, MPLS_ETHERTYPES = (0x0800, 0x86DD), (0x8847, 0x8848)
 
 STATUS, COUNT, FIRST = 2, 3, 4  # in 32-bit words of a block's header
 NEXT, SECONDS, NANOSECONDS, CAPTURED, LENGTH, FLAGS, VLAN = 0, 1, 2, 3, 4, 5, 8  # the same, of a packet's
-MAC_BYTE, PROTOCOL_BYTE = 24, 50  # in bytes of a packet's header
+MAC_BYTE, NETWORK_BYTE, PROTOCOL_BYTE, HARDWARE_BYTE = 24, 26, 50, 56  # in bytes of a packet's header
 FOR_KERNEL, FOR_USER, VLAN_VALID = 0, 1, 0x10
 BIG_ENDIAN = sys.byteorder == "big"
 
@@ -58,8 +59,7 @@ class Ring:
         self._interface = interface
         self._next_block = 0
         self._link, index = (LinkType.RAW.value, 0) if name == ANY else _inspect(name)
-        socket_type = socket.SOCK_DGRAM if self._link == LinkType.RAW else socket.SOCK_RAW
-        self._socket = socket.socket(socket.AF_PACKET, socket_type, 0)
+        self._socket = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0)
         try:
             self.set_filter(None, snap_length=0)
             self._socket.setsockopt(SOL_PACKET, VERSION, TPACKET_V3)
@@ -87,8 +87,10 @@ class Ring:
 
     def set_filter(self, expression: str | None, snap_length: int) -> None:
         """Take the packets that match, or all, cut to this length. What a program returns is the length to keep."""
-        accept_all = [(RETURN, 0, 0, 1)]
-        users = bpf.compile_filter(expression, self._link).tolist() if expression else accept_all
+        users = [(RETURN, 0, 0, 1)]
+        if expression:
+            offset = NETWORK_HEADER if self._link == LinkType.RAW else 0
+            users = bpf.moved(bpf.compile_filter(expression, self._link), offset).tolist()
         drop_second_copy = [  # loopback shows each packet twice
             (LOAD_WORD, 0, 0, HARDWARE_TYPE),
             (JUMP_IF_EQUAL, 0, 3, LOOPBACK),
@@ -109,9 +111,7 @@ class Ring:
             count, taken = 0, list[int]()
             while len(taken) < min(BLOCKS_PER_BATCH, len(headers)) and headers[self._next_block, STATUS] & FOR_USER:
                 start = self._next_block * BLOCK_SIZE
-                count += index_block(
-                    data, headers.reshape(-1), start, self._link, self._interface, self._frames[count:]
-                )
+                count += index_block(data, headers.reshape(-1), start, self._interface, self._frames[count:])
                 taken.append(self._next_block)
                 self._next_block = (self._next_block + 1) % len(headers)
             if not taken:
@@ -143,7 +143,15 @@ def _inspect(name: str) -> tuple[int, int]:
         (hardware,) = struct.unpack_from("H", fcntl.ioctl(probe, GET_HARDWARE, request), NAME_SIZE)
     if not flags & UP:
         raise OSError(errno.ENETDOWN, "it is down")
-    return LINK_TYPES.get(hardware, LinkType.RAW).value, socket.if_nametoindex(name)
+    return _link_of(hardware), socket.if_nametoindex(name)
+
+
+@inline
+def _link_of(hardware: int) -> int:
+    """The link type for a type of hardware. For any other, the link's header is passed over."""
+    if hardware in ETHERNET_HARDWARE:
+        return LinkType.ETHERNET.value
+    return LinkType.RADIOTAP.value if hardware == RADIOTAP_HARDWARE else LinkType.RAW.value
 
 
 def _bind(sock: socket.socket, index: int) -> None:
@@ -154,7 +162,7 @@ def _bind(sock: socket.socket, index: int) -> None:
 
 
 @kernel
-def index_block(data: Array, words: Array, block: int, link: int, interface: int, frames: Rows[Frame]) -> int:
+def index_block(data: Array, words: Array, block: int, interface: int, frames: Rows[Frame]) -> int:
     """Index the packets of the block that starts at that byte, and return how many. `words` is `data` as uint32."""
     count = min(int64(words[block // 4 + COUNT]), len(frames))
     at = block + words[block // 4 + FIRST]
@@ -169,8 +177,18 @@ def index_block(data: Array, words: Array, block: int, link: int, interface: int
         if header[FLAGS] & VLAN_VALID:
             frame.vlan = header[VLAN]
             frame.length += 4  # the tag was on the wire
-        frame.link = link
-        if link == LinkType.RAW and be16(data, at + PROTOCOL_BYTE) not in IP_ETHERTYPES:
-            frame.link = KNOWN_NOT_IP
+        frame.link = _link_of(u16(data, at + HARDWARE_BYTE, BIG_ENDIAN))
+        if frame.link == LinkType.RAW:
+            _skip_link_header(frame, at + u16(data, at + NETWORK_BYTE, BIG_ENDIAN), be16(data, at + PROTOCOL_BYTE))
         at += header[NEXT]
     return count
+
+
+@inline
+def _skip_link_header(frame: Frame, network_header: int, ethertype: int) -> None:
+    size = min(max(network_header - frame.offset, 0), int64(frame.captured))
+    frame.offset += size
+    frame.captured -= size
+    frame.length -= size
+    if ethertype not in IP_ETHERTYPES:
+        frame.link = LinkType.MPLS.value if ethertype in MPLS_ETHERTYPES else KNOWN_NOT_IP

@@ -1,7 +1,6 @@
 """The `trafficd` command: its start, its messages and its exit status. `commands` declares the subcommands."""
 
 import logging
-import signal
 import sys
 
 from trafficd.cli import commands, process
@@ -20,7 +19,7 @@ class _StderrHandler(logging.Handler):
 def main() -> None:
     """Exits with 0 when done, 1 for bad input or a failure, and 2 for bad usage."""
     process.prepare()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that unfinished files are removed
+    process.exit_in_order_on_signals()
     log = logging.getLogger("trafficd")
     log.setLevel(logging.INFO)
     log.addHandler(_StderrHandler())

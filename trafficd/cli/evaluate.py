@@ -18,7 +18,7 @@ from trafficd.core.display import Table, format_figure
 from trafficd.core.errors import InputError
 from trafficd.core.sequences import FlowKind
 from trafficd.core.verdicts import CONFIDENT
-from trafficd.storage.atomic import atomic_write
+from trafficd.storage.atomic import PUBLIC, atomic_write
 from trafficd.storage.formats import FileKind
 from trafficd.storage.guard import Destination
 from trafficd.storage.paths import STDIO
@@ -33,7 +33,7 @@ MAX_CONFUSIONS = 12  # that a table shows; --json has them all
 
 def evaluate(
     inputs: Sequence[Path],
-    labels: Path | None,
+    labels: Sequence[Path],
     model: Path | None,
     folds: int | None,
     as_json: bool,
@@ -59,7 +59,7 @@ def evaluate(
         from trafficd.output.report.evaluation import evaluation_page
 
         title = f"{inputs[0].name}, by {method}"
-        with atomic_write(report) as out:
+        with atomic_write(report, PUBLIC) as out:
             together = evaluation.is_scored_together(examples)
             out.file.write(evaluation_page(title, examples.labels[together], answers.take(together), cautions, tables))
     if as_json:

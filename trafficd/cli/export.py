@@ -10,7 +10,7 @@ from trafficd.cli import terminal
 from trafficd.cli.inputs import LabelledInputs
 from trafficd.cli.outputs import report_partial
 from trafficd.config import Config, load_config
-from trafficd.storage.atomic import atomic_write
+from trafficd.storage.atomic import PUBLIC, atomic_write
 from trafficd.storage.guard import Destination
 from trafficd.storage.paths import total_size
 from trafficd.training import flowfile, sources
@@ -19,12 +19,12 @@ log = logging.getLogger(__name__)
 
 
 def export(
-    captures: Sequence[Path], labels: Path | None, output: Path, config: Path | None, scheduler: str | None
+    captures: Sequence[Path], labels: Sequence[Path], output: Path, config: Path | None, scheduler: str | None
 ) -> None:
     """Write a flow file, here or with a cluster's help."""
     settings, faults = load_config(config), 0
     inputs = LabelledInputs(captures, labels, Destination(output), [config])
-    with atomic_write(output) as out:
+    with atomic_write(output, PUBLIC) as out:
         if scheduler is None:
             with inputs.reading(settings.flows, settings.training.packet_cap) as examples:
                 count = flowfile.write(out.file, output, flowfile.encode(examples))

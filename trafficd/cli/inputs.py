@@ -18,13 +18,14 @@ class LabelledInputs:
     """Captures and flow files, with their labels. Making one also checks that the output spares them."""
 
     def __init__(
-        self, paths: Sequence[Path], labels: Path | None, output: Destination, also_read: Sequence[Path | None]
+        self, paths: Sequence[Path], labels: Sequence[Path], output: Destination, also_read: Sequence[Path | None]
     ) -> None:
         self._first = paths[0]
-        self.files = sources.find_inputs(paths, labels)
-        check_outputs([output], [*self.files, labels, *also_read])
-        self.protected_output = first_with_content([output.path])
         self.labels = Labels(labels) if labels else None
+        labels_files = self.labels.files if self.labels else []
+        self.files = sources.find_inputs(paths, labels_files)
+        check_outputs([output], [*self.files, *labels_files, *also_read])
+        self.protected_output = first_with_content([output.path])
 
     @contextmanager
     def reading(self, settings: FlowSettings, packet_cap: int) -> Iterator[Iterator[Example]]:

@@ -24,6 +24,8 @@ def install_service(interfaces: tuple[str, ...], root: Path) -> None:
     if interfaces and root / systemd.SETTINGS not in written:
         log.warning("kept %s as it is; name the interfaces there", root / systemd.SETTINGS)
     if is_this_machine:
+        if not shutil.which("logrotate"):
+            log.warning("nothing bounds the log until logrotate is installed: `apt install logrotate`")
         log.info("starting; the first start compiles, which takes up to a minute")
         for arguments in (["daemon-reload"], ["enable", "trafficd"], ["restart", "trafficd"]):
             if subprocess.run(["systemctl", *arguments]).returncode:

@@ -31,7 +31,13 @@ captures = click.argument("captures", nargs=-1, required=True, type=FILE, metava
 inputs = click.argument("inputs", nargs=-1, required=True, type=FILE, metavar="INPUT...")
 config = click.option("--config", type=FILE, metavar="FILE", help="Settings in YAML; only the keys that change.")
 model = click.option("--model", type=FILE, metavar="FILE", help="A model from `train`, instead of the shipped one.")
-labels = click.option("--labels", type=FILE, metavar="FILE", help="CSV, Zeek conn.log or Suricata EVE.")
+labels = click.option(
+    "--labels",
+    type=FILE,
+    multiple=True,
+    metavar="PATH",
+    help="CSV, Zeek conn.log or Suricata EVE, or a folder of them. May be repeated.",
+)
 eve = click.option("--eve", type=FILE, metavar="PATH|-", help="Write EVE records here; - is standard output.")
 fast = click.option("--fast", type=FILE, metavar="PATH|-", help="Write alerts here in Snort's fast format.")
 baseline = click.option("--baseline", type=FILE, metavar="FILE", help="A site's own, instead of the shipped one.")

@@ -97,7 +97,7 @@ def _sink(output: AtomicFile, is_pipe: bool) -> Sink:
     def write(records: bytes | memoryview) -> None:
         output.file.write(records)
         if is_pipe:
-            output.commit()
+            output.publish()
 
     return write
 

@@ -11,7 +11,7 @@ from trafficd.cli import terminal
 from trafficd.core.errors import InputError
 from trafficd.core.sequences import Sequences
 from trafficd.protocols import parse_transport
-from trafficd.storage.atomic import atomic_write
+from trafficd.storage.atomic import PUBLIC, atomic_write
 from trafficd.storage.formats import FileKind
 from trafficd.storage.guard import Destination, check_outputs
 from trafficd.tools.synthesis.flows import Synthesizer
@@ -33,7 +33,7 @@ def synth(
     synthesizer = Synthesizer(loaded, label, parse_transport(transport or ""))
     name = synthesizer.label.casefold().encode(errors="replace")
     rng = np.random.default_rng([seed, *name])  # so that classes get other clients
-    with terminal.progress("Sampling", flows) as advance, atomic_write(output) as out:
+    with terminal.progress("Sampling", flows) as advance, atomic_write(output, PUBLIC) as out:
 
         def batches() -> Iterator[Sequences]:
             for batch in synthesizer.flows(flows, rng):

@@ -14,7 +14,7 @@ from trafficd.training import trainer
 log = logging.getLogger(__name__)
 
 
-def train(inputs: Sequence[Path], labels: Path | None, output: Path, config: Path | None) -> None:
+def train(inputs: Sequence[Path], labels: Sequence[Path], output: Path, config: Path | None) -> None:
     """Train a model and save it."""
     settings = load_config(config)
     found = LabelledInputs(inputs, labels, Destination(output, FileKind.ARCHIVE), [config])

@@ -15,7 +15,7 @@ from trafficd.cli import terminal
 from trafficd.cli.inputs import LabelledInputs
 from trafficd.config import PATH_KEYS, Config, load_config
 from trafficd.core.display import Table
-from trafficd.storage.atomic import atomic_write
+from trafficd.storage.atomic import PUBLIC, atomic_write
 from trafficd.storage.formats import TUNED_HEADING, FileKind
 from trafficd.storage.guard import Destination
 from trafficd.storage.paths import STDIO
@@ -27,7 +27,7 @@ SEARCHED = ("length", "features", "positions", "codewords", "exact_sizes")  # ke
 
 
 def tune(
-    inputs: Sequence[Path], labels: Path | None, budget: float, cost: float, output: Path, config: Path | None
+    inputs: Sequence[Path], labels: Sequence[Path], budget: float, cost: float, output: Path, config: Path | None
 ) -> None:
     """Search for training settings, and write them with the other settings that were given."""
     if math.isnan(cost):
@@ -45,7 +45,7 @@ def tune(
 
     tuned = msgspec.structs.replace(settings, training=outcome.chosen.settings)
     written = _changed_outside_training(tuned) | {"training": _changed_in_training(tuned)}
-    with atomic_write(output) as out:
+    with atomic_write(output, PUBLIC) as out:
         out.file.write(TUNED_HEADING)
         yaml.safe_dump(written, out.file, encoding="utf-8", sort_keys=False, default_flow_style=None)
     _show(outcome, output)

@@ -21,20 +21,26 @@ class LinkType(IntEnum):
     RAW = 101
     C_HDLC = 104
     IEEE802_11 = 105
+    FRAME_RELAY = 107
     LOOP = 108
     LINUX_SLL = 113
+    PFLOG = 117
     RADIOTAP = 127
+    PKTAP_DARWIN = 149  # what macOS itself calls `PKTAP`
+    PPI = 192
+    ERF = 197
     MPLS = 219
     IPV4 = 228
     IPV6 = 229
     NFLOG = 239
+    PKTAP = 258
     LINUX_SLL2 = 276
 
 
 SUPPORTED_LINKS = frozenset(LinkType)
 
 # In place of a link type, for a frame that its source has already turned away. No real link has these numbers.
-KNOWN_NOT_IP, FILTERED_OUT = 1000, 1001
+KNOWN_NOT_IP, FILTERED_OUT, BAD_PSEUDO_HEADER = 1000, 1001, 1002
 
 
 class Frame(Row):
@@ -44,7 +50,7 @@ class Frame(Row):
     offset: UInt32  # of its first byte
     captured: UInt32  # bytes that were kept
     length: UInt32  # bytes on the wire; at least `captured`
-    link: UInt16  # a link type, `KNOWN_NOT_IP` or `FILTERED_OUT`
+    link: UInt16  # a link type, or one of the numbers that stand in place of one
     interface: UInt16  # its number in `Interfaces`
     vlan: UInt16  # a tag that the kernel stripped, or 0
 

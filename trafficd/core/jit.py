@@ -13,10 +13,11 @@ Compiled code never allocates. It works in arrays that Python hands it, so it ne
 Bounds checks are not inherited, so each function that needs them asks for them. Called from Python, an `inline`,
 `routine` or `parser` runs as plain Python.
 
-Four of numba's private names are used, so `pyproject.toml` bounds its version. If one is renamed, trafficd fails at
+Five of numba's private names are used, so `pyproject.toml` bounds its version. If one is renamed, trafficd fails at
 once, and does not quietly compile at every start.
 - The option `_nrt`, which turns reference counts off. With them, a replay takes two and a half times as long.
 - A kernel's `_cache`, so that a damaged entry or a full disk cannot stop the daemon.
+- The cache's `_impl_class`, to choose its folder. numba's own choice passes over one that is read-only.
 - The cache's `_load_overload`. The public method first imports numba's compiler, which adds a third to a short run.
 - A compiled library's `_shared_module`, its IR. Parsing that again at every start adds a sixth to a short run.
 """
@@ -30,13 +31,13 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
 import numpy as np
 import platformdirs
 from llvmlite import binding, ir
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.extending import intrinsic, overload, register_jitable
 
 log = logging.getLogger(__name__)
@@ -67,21 +68,20 @@ def fingerprint(package: Path) -> str:
 
 
 @functools.cache
-def _cache_folder() -> Path | None:
-    """Where compiled code is kept, or None if it cannot be."""
+def _cache_folder() -> Path:
+    """Where compiled code is kept. It may be read-only, as in a container's image, or not be there at all."""
     root = os.environ.get("CACHE_DIRECTORY") or platformdirs.user_cache_dir("trafficd")
-    folder = Path(root, fingerprint(Path(__file__).parent.parent))
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    if os.access(folder, os.W_OK):
-        return folder
-    log.warning("%s is not writable, so every run compiles afresh; set XDG_CACHE_HOME to a folder that is", root)
-    return None
+    return Path(root, fingerprint(Path(__file__).parent.parent))
 
 
 @functools.cache
 def _say_once_that_it_compiles() -> None:
     log.info("compiling for this machine, which takes up to a minute the first time a command runs")
+    with suppress(OSError):
+        _cache_folder().mkdir(parents=True, exist_ok=True)
+    if not os.access(_cache_folder(), os.W_OK):
+        root = _cache_folder().parent
+        log.warning("%s is not writable, so every run compiles afresh; set XDG_CACHE_HOME to a folder that is", root)
 
 
 def _replace_private(owner: object, name: str, value: object) -> None:
@@ -90,8 +90,36 @@ def _replace_private(owner: object, name: str, value: object) -> None:
     setattr(owner, name, value)
 
 
+class _Locator(NamedTuple):
+    """Tells numba where one kernel is cached. The fingerprint in the folder's name stands for all its other checks."""
+
+    folder: Path
+
+    @staticmethod
+    def from_function(function: Callable[..., Any], _source: str) -> "_Locator":
+        return _Locator(_cache_folder() / function.__module__)
+
+    def get_cache_path(self) -> str:
+        return str(self.folder)
+
+    def ensure_cache_path(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def get_source_stamp(self) -> None:
+        """No file's time counts, so that a copy of an installation can use a copy of its cache."""
+
+    def get_disambiguator(self) -> str:
+        return "kernel"
+
+
+class _CacheImplementation(CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (_Locator,)
+
+
 class _Cache(FunctionCache):  # type: ignore[misc]
     """numba's cache, but a damaged entry is rebuilt and a full disk is no error."""
+
+    _impl_class = _CacheImplementation
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
@@ -115,11 +143,8 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
 def _compile_for_python(function: F, check_bounds: bool) -> F:
     compiled = numba.njit(function, nogil=True, boundscheck=check_bounds, no_cfunc_wrapper=True, **_OPTIONS)
-    if not numba.config.DISABLE_JIT and (folder := _cache_folder()):
-        usual_folder = numba.config.CACHE_DIR  # other libraries in this process keep theirs
-        numba.config.CACHE_DIR = str(folder)
+    if not numba.config.DISABLE_JIT:
         _replace_private(compiled, "_cache", _Cache(function))
-        numba.config.CACHE_DIR = usual_folder
     return cast(F, compiled)
 
 

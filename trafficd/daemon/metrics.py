@@ -7,7 +7,7 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -23,6 +23,7 @@ from trafficd.core.flows import FlowBatch, FlowRow
 from trafficd.core.rows import Array
 from trafficd.core.times import SECOND
 from trafficd.core.verdicts import CLASSIFIED_NAMES, VerdictRow
+from trafficd.daemon import endpoint
 from trafficd.engine.pipeline import Pipeline
 from trafficd.output.log import LogWriter
 from trafficd.protocols import FAMILIES
@@ -70,7 +71,7 @@ class Metrics:
         ProcessCollector(registry=registry)
         try:
             if settings.enabled:
-                start_http_server(settings.port, settings.address, registry)
+                endpoint.serve(settings.address, settings.port, registry)
         except (OSError, UnicodeError) as error:
             cause = f"{getattr(error, 'strerror', error)}; change `metrics` in the settings"
             raise InputError(f"metrics at {settings.address}:{settings.port}", cause) from error

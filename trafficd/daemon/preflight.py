@@ -58,7 +58,7 @@ def compile_all(setup: Setup) -> None:
     from trafficd.capture.ring import BLOCK_SIZE, index_block  # here, since it needs Linux
 
     frames, empty_block = Frame.zeros(len(WARM_UP_PACKETS)), np.zeros(BLOCK_SIZE, np.uint8)
-    index_block(empty_block, empty_block.view(np.uint32), 0, 0, 0, frames)
+    index_block(empty_block, empty_block.view(np.uint32), 0, 0, frames)
 
     data = np.frombuffer(bytearray.fromhex("".join(WARM_UP_PACKETS)), np.uint8)
     length = len(data) // len(frames)

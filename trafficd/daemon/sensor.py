@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 # Seconds.
 WATCHDOG_INTERVAL = 0.2  # far within any timeout that a unit would set
 SAVE_INTERVAL = 300.0  # of the inventory: the most that a crash loses
-GRACE = 4.0  # in which a stalled reader may take the last records, so that stopping takes about five at most
+STOP_LIMIT = 25.0  # in which a slow reader may take the last records: within the unit's `TimeoutStopSec`
 
 # The settings that a reload cannot change.
 NEED_RESTART = (
@@ -91,10 +91,11 @@ class Sensor:
         self._write_stats()
         self._save_inventory().result()
         for output in self._logs.values():
-            output.flush()
+            output.close()
         if not self._reader_has_left:
             counts = self._capture.packets.total(), self._capture.drops.total(), self._dropped_records
-            log.info("stopped: %d packets, %d dropped by the kernel, %d records dropped", *counts)
+            level = logging.WARNING if self._dropped_records else logging.INFO
+            log.log(level, "stopped: %d packets, %d dropped by the kernel, %d records dropped", *counts)
 
     @property
     def _reader_has_left(self) -> bool:
@@ -124,7 +125,7 @@ class Sensor:
                 self._save_inventory()
         systemd.notify("STOPPING=1")
         for output in self._logs.values():
-            output.wait_for_room_until(time.monotonic() + GRACE)
+            output.wait_for_room_until(time.monotonic() + STOP_LIMIT)
         yield from self._capture.drain()
 
     def _save_inventory(self) -> Future[None]:

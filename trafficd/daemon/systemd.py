@@ -15,6 +15,7 @@ from trafficd.storage.paths import shipped
 UNIT = "etc/systemd/system/trafficd.service"
 SETTINGS = "etc/trafficd/trafficd.yaml"
 ROTATION = "etc/logrotate.d/trafficd"
+ROTATION_UNITS = ("trafficd-logrotate.service", "trafficd-logrotate.timer")
 HIDDEN = ("/home", "/root", "/tmp", "/var/tmp")  # from the service
 
 
@@ -26,7 +27,7 @@ def notify(state: str) -> None:
 
 
 def install(root: Path, interfaces: tuple[str, ...]) -> list[Path]:
-    """Write the unit, the log rotation and, unless there are some, the settings. Returns what was written."""
+    """Write the units, the log rotation and, unless there are some, the settings. Returns what was written."""
     for place in (sys.executable, sys.base_prefix, __file__):
         if root == Path("/") and any(Path(place).resolve().is_relative_to(folder) for folder in HIDDEN):
             cause = "the service may not read this folder; install trafficd under /opt, with the system's Python"
@@ -35,6 +36,7 @@ def install(root: Path, interfaces: tuple[str, ...]) -> list[Path]:
     files = {
         UNIT: shipped("systemd/trafficd.service").read_text().replace("/usr/bin/env trafficd", f"{python} -m trafficd"),
         ROTATION: shipped("systemd/trafficd.logrotate").read_text(),
+        **{f"etc/systemd/system/{name}": shipped(f"systemd/{name}").read_text() for name in ROTATION_UNITS},
     }
     if not (root / SETTINGS).exists():
         if not interfaces:

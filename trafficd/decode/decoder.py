@@ -12,6 +12,13 @@ from trafficd.decode import fragments, internet, link, tunnels
 from trafficd.decode.fragments import FragmentTable
 from trafficd.decode.layers import FIRST_LAYER, MAX_HEADERS, MIN_BYTES, Cursor, Layer, reject
 
+# The numbers that tell what was not understood, by the reason for skipping it, as a person would look them up.
+UNKNOWN_NUMBERS = {
+    SkipReason.NOT_IP: "EtherType 0x{:04x}",
+    SkipReason.OTHER_PROTOCOL: "IP protocol {}",
+    SkipReason.UNSUPPORTED_LINK: "link type {}",
+}
+MAX_NAMED = 5  # of each sort: the commonest
 PREFETCH_FRAMES = 8  # ahead: time enough for memory to answer
 PREFETCH_OFFSET = 48  # bytes into a frame: the usual TCP header, whose cache line mostly has the IP header too
 
@@ -31,6 +38,7 @@ class _Workspace(NamedTuple):
     fragments: FragmentTable
     counters: DecoderCounters
     skipped: Array  # frames, by `SkipReason`
+    unknown: Array  # frames: [reason, number], for the reasons in `UNKNOWN_NUMBERS`
 
 
 class Decoder:
@@ -39,12 +47,25 @@ class Decoder:
     def __init__(self) -> None:
         self.counters = DecoderCounters.new()
         self.skipped = np.zeros(len(SkipReason), np.int64)  # frames, by reason
-        self._workspace = _Workspace(Packet.zeros(1), Cursor.new(), FragmentTable.empty(), self.counters, self.skipped)
+        unknown = np.zeros((max(UNKNOWN_NUMBERS) + 1, 1 << 16), np.int64)
+        self._workspace = _Workspace(
+            Packet.zeros(1), Cursor.new(), FragmentTable.empty(), self.counters, self.skipped, unknown
+        )
 
     def decode(self, batch: FrameBatch, packets: Rows[Packet]) -> Rows[Packet]:
         """Fill in a packet for each frame, and return them."""
         _decode(batch.data, batch.frames, packets, self._workspace)
         return packets
+
+    def not_understood(self) -> dict[str, int]:
+        """Skipped frames, by the commonest of the EtherTypes, IP protocols and link types that were the cause."""
+        named = {}
+        for reason, form in UNKNOWN_NUMBERS.items():
+            counts = self._workspace.unknown[reason]
+            numbers = np.flatnonzero(counts)
+            for number in numbers[np.argsort(-counts[numbers], kind="stable")[:MAX_NAMED]]:
+                named[form.format(number)] = int(counts[number])
+        return named
 
     def finish(self) -> None:
         """Give up on the fragments that still wait."""
@@ -65,19 +86,30 @@ def _decode(data: Array, frames: Rows[Frame], packets: Rows[Packet], workspace: 
         packet.frames = 1
         link.note_tag(packet, frame.vlan & link.VLAN_ID)
 
-        cursor.at = cursor.tunnels = 0
+        cursor.at = cursor.tunnels = cursor.ethertype = 0
         cursor.end = frame.length
-        cursor.padded = cursor.open_ended = False
+        cursor.padded = cursor.swapped = cursor.open_ended = False
         first = FIRST_LAYER[min(frame.link, len(FIRST_LAYER) - 1)]
         _walk(data[frame.offset : frame.offset + frame.captured], first, cursor, packet)
 
         if packet.fragmented and not packet.skip:
             fragments.attribute(workspace.fragments, cursor, packets, i, workspace.skipped)
         if packet.skip:
-            workspace.skipped[packet.skip] += 1
+            _count_skipped(workspace, frame, packet)
             packet.frames = 0
         counters.frames += 1
         counters.bytes += frame.length
+
+
+@parser
+def _count_skipped(workspace: _Workspace, frame: Frame, packet: Packet) -> None:
+    workspace.skipped[packet.skip] += 1
+    if packet.skip == SkipReason.NOT_IP and workspace.cursor.ethertype:
+        workspace.unknown[packet.skip, workspace.cursor.ethertype] += 1
+    elif packet.skip == SkipReason.OTHER_PROTOCOL:
+        workspace.unknown[packet.skip, packet.proto] += 1
+    elif packet.skip == SkipReason.UNSUPPORTED_LINK:
+        workspace.unknown[packet.skip, frame.link] += 1
 
 
 @parser
@@ -155,6 +187,32 @@ def _analyse(frame: Array, layer: int, cursor: Cursor, packet: Packet) -> Layer:
             return tunnels.gtp(frame, cursor, packet)
         case Layer.AYIYA:
             return tunnels.ayiya(frame, cursor)
+        case Layer.TZSP:
+            return tunnels.tzsp(frame, cursor, packet)
+        case Layer.CAPWAP:
+            return tunnels.capwap(frame, cursor)
+        case Layer.NSH:
+            return tunnels.nsh(frame, cursor)
+        case Layer.SHORT_TAG:
+            return link.tag(frame, cursor, 4)
+        case Layer.LONG_TAG:
+            return link.tag(frame, cursor, 6)
+        case Layer.FABRICPATH:
+            return link.fabric(cursor, 2)
+        case Layer.BACKBONE:
+            return link.fabric(cursor, 4)
+        case Layer.TRILL:
+            return link.trill(frame, cursor)
+        case Layer.FRAME_RELAY:
+            return link.frame_relay(frame, cursor)
+        case Layer.PFLOG:
+            return link.pflog(frame, cursor)
+        case Layer.TCP_START:
+            return internet.tcp_start(frame, cursor, packet)
+        case Layer.TCP_REST:
+            return internet.tcp_rest(frame, cursor, packet)
+        case Layer.DAMAGED:
+            return reject(packet, SkipReason.BAD_LINK_HEADER)
         case Layer.NOT_IP:
             return reject(packet, SkipReason.NOT_IP)
         case Layer.FILTERED:

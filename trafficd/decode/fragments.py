@@ -1,7 +1,8 @@
 """Gives IP fragments to their flow, without reassembling any bytes.
 
-Only a datagram's first fragment has ports, and only its last tells a TCP segment's size. Fragments wait, as
-mere counts, until that much is known; then they leave as one packet, and later ones follow at once.
+Only a datagram's first fragment has ports, only its last tells a TCP segment's size, and TCP's flags may be in the
+second. Fragments wait, as mere counts, until that much is known; then they leave as one packet, and later ones follow
+at once.
 """
 
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from trafficd.core.jit import inline, routine
 from trafficd.core.packets import Packet, SkipReason, make_tick
 from trafficd.core.rows import Array, Bool, Int64, Row, Rows
 from trafficd.core.times import SECOND
+from trafficd.decode.internet import FRAGMENT_UNIT
 from trafficd.decode.layers import Cursor
 from trafficd.protocols import TCP
 
@@ -29,6 +31,9 @@ class Datagram(Row):
     span: Int64  # its bytes
     waiting_frames: Int64
     waiting_bytes: Int64  # on the wire
+    tcp_header: Int64  # bytes in a TCP header that is split; 0 until the rest of it comes
+    ack: Int64  # these two are from that rest
+    tcp_flags: Int64
     has_first: Bool  # its first fragment has come
     has_size: Bool  # that fragment alone tells the size to report
 
@@ -69,6 +74,8 @@ def attribute(table: FragmentTable, cursor: Cursor, packets: Rows[Packet], i: in
 
     if not cursor.more_fragments:
         datagram.total = cursor.offset + cursor.span
+    if cursor.tcp_header:
+        datagram.tcp_header, datagram.ack, datagram.tcp_flags = cursor.tcp_header, packet.ack, packet.tcp_flags
     if not packet.later_fragment and not datagram.has_first:
         table.firsts[slot] = packets[i]
         datagram.has_first = True
@@ -79,7 +86,8 @@ def attribute(table: FragmentTable, cursor: Cursor, packets: Rows[Packet], i: in
     packet.frames = 0
     if not datagram.has_first:
         return
-    if not (datagram.has_size or datagram.total):
+    is_split = not datagram.has_size and datagram.first_span == FRAGMENT_UNIT
+    if not (datagram.has_size or datagram.total) or (is_split and not datagram.tcp_header):
         make_tick(packet)  # it only waits for the size, which is evidence of nothing
         return
 
@@ -89,6 +97,9 @@ def attribute(table: FragmentTable, cursor: Cursor, packets: Rows[Packet], i: in
     packet.frames, packet.length = datagram.waiting_frames, datagram.waiting_bytes
     if not datagram.has_size:
         packet.size += datagram.total - datagram.first_span
+    if is_split:
+        packet.ack, packet.tcp_flags = datagram.ack, datagram.tcp_flags
+        packet.size -= datagram.tcp_header
     packet.size = max(packet.size, 0)
     datagram.waiting_frames = datagram.waiting_bytes = 0
     first.later_fragment = True  # for those that follow
@@ -119,5 +130,5 @@ def _abandon(datagram: Datagram, skipped: Array) -> None:
     """Count its waiting frames as skipped, and free the slot."""
     skipped[SkipReason.LONE_FRAGMENT.value] += datagram.waiting_frames
     datagram.waiting_frames = datagram.waiting_bytes = 0
-    datagram.total = datagram.offset = datagram.span = 0
+    datagram.total = datagram.offset = datagram.span = datagram.tcp_header = 0
     datagram.has_first = False

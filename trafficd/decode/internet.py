@@ -19,6 +19,8 @@ ICMP_HEADER = 4
 
 MORE_FRAGMENTS, FRAGMENT_OFFSET = 0x2000, 0x1FFF  # bits of IPv4's fragment field
 MAX_DATAGRAM = 65535
+FRAGMENT_UNIT = 8  # bytes
+SHORTEST_CUT = 64  # bytes: no switch cuts a frame to less than Ethernet's shortest
 
 # The IP protocol numbers of what is no transport.
 HOP_BY_HOP, IP_IN_IP, IPV6_IN_IP, ROUTING, FRAGMENT, GRE, AUTHENTICATION, DESTINATION = 0, 4, 41, 43, 44, 47, 51, 60
@@ -51,7 +53,7 @@ def ipv4(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
     if version == 6:
         return Layer.IPV6
     length = be16(frame, at + IPV4_LENGTH) or cursor.end - at  # offload leaves it 0
-    if version != 4 or header < IPV4_HEADER or length < header or not _enclose(cursor, length):
+    if version != 4 or header < IPV4_HEADER or length < header or not _enclose(cursor, packet, length):
         return reject(packet, SkipReason.BAD_IP_HEADER)
     packet.version = 4
     packet.src_high, packet.src_low = 0, be32(frame, at + IPV4_SRC)
@@ -72,7 +74,7 @@ def ipv6(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
     """RFC 8200."""
     at = cursor.at
     payload = be16(frame, at + IPV6_LENGTH) or max(cursor.end - at - IPV6_HEADER, 0)  # offload, or a jumbogram
-    if u8(frame, at) >> 4 != 6 or not _enclose(cursor, IPV6_HEADER + payload):
+    if u8(frame, at) >> 4 != 6 or not _enclose(cursor, packet, IPV6_HEADER + payload):
         return reject(packet, SkipReason.BAD_IP_HEADER)
     packet.version = 6
     packet.src_high, packet.src_low = be64(frame, at + IPV6_SRC), be64(frame, at + IPV6_SRC + 8)
@@ -107,17 +109,24 @@ def ipv6_fragment(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
 
 
 @inline
-def _enclose(cursor: Cursor, length: int) -> bool:
-    """Enter a datagram, unless it claims more than the wire carried. Inside a fragment it well may."""
-    fits = cursor.open_ended or cursor.at + length <= cursor.end
+def _enclose(cursor: Cursor, packet: Packet, length: int) -> bool:
+    """Enter a datagram. False if its length cannot be true.
+
+    One that is longer than what carries it is in a first fragment, or has been cut by a mirror. What was cut off was
+    on the wire where the mirror saw it, and so counts.
+    """
+    cut_off = 0 if cursor.open_ended else max(cursor.at + length - cursor.end, 0)
+    if cut_off and packet.length < SHORTEST_CUT:
+        return False
+    packet.length += cut_off
     cursor.end = cursor.at + length
     cursor.open_ended = False
-    return fits
+    return True
 
 
 @inline
 def _fragment(cursor: Cursor, packet: Packet, identity: int, offset: int, more: bool) -> Layer:
-    """Note a fragment in the cursor, for `fragments`. Only a first fragment has further headers."""
+    """Note a fragment in the cursor, for `fragments`. Only a first has further headers, unless it splits TCP's."""
     source = hash_mix(packet.src_high, packet.src_low)
     destination = hash_mix(packet.dest_high, packet.dest_low)
     cursor.datagram_key = hash_mix(hash_mix(source, identity), destination)
@@ -127,6 +136,11 @@ def _fragment(cursor: Cursor, packet: Packet, identity: int, offset: int, more: 
     cursor.open_ended = True
     packet.fragmented = True
     packet.later_fragment = offset > 0
+    cursor.tcp_header = 0
+    if packet.proto == TCP and offset == 0 and cursor.span == FRAGMENT_UNIT:
+        return Layer.TCP_START
+    if packet.proto == TCP and offset == FRAGMENT_UNIT and cursor.span >= FRAGMENT_UNIT:
+        return Layer.TCP_REST
     return Layer.END if packet.later_fragment else _by_protocol(cursor, packet)
 
 
@@ -155,14 +169,41 @@ def _by_protocol(cursor: Cursor, packet: Packet) -> Layer:
 def tcp(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
     """RFC 9293."""
     at = cursor.at
-    header = (u8(frame, at + TCP_OFFSET) >> 4) * 4
-    packet.src_port, packet.dest_port = be16(frame, at), be16(frame, at + 2)
-    packet.seq, packet.ack = be32(frame, at + TCP_SEQ), be32(frame, at + TCP_ACK)
-    packet.tcp_flags = u8(frame, at + TCP_FLAGS)
+    _read_tcp_start(frame, at, packet)
+    header = _read_tcp_rest(frame, at, packet)
     packet.size = cursor.end - at - header
-    if header < TCP_HEADER or (packet.size < 0 and not cursor.open_ended):
+    if header < TCP_HEADER or cursor.end - at <= TCP_FLAGS or (packet.size < 0 and not cursor.open_ended):
         return reject(packet, SkipReason.BAD_TCP_HEADER)
     return Layer.END
+
+
+@parser
+def tcp_start(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
+    """A tiny first fragment (RFC 1858), as scanners send to get past filters. Its size still includes the header."""
+    _read_tcp_start(frame, cursor.at, packet)
+    packet.size = cursor.span
+    return Layer.END
+
+
+@parser
+def tcp_rest(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
+    """The fragment that follows a tiny one."""
+    cursor.tcp_header = _read_tcp_rest(frame, cursor.at - FRAGMENT_UNIT, packet)
+    return Layer.END if cursor.tcp_header >= TCP_HEADER else reject(packet, SkipReason.BAD_TCP_HEADER)
+
+
+@parser
+def _read_tcp_start(frame: Array, at: int, packet: Packet) -> None:
+    packet.src_port, packet.dest_port = be16(frame, at), be16(frame, at + 2)
+    packet.seq = be32(frame, at + TCP_SEQ)
+
+
+@parser
+def _read_tcp_rest(frame: Array, at: int, packet: Packet) -> int:
+    """Returns the size of the header, which starts at that offset."""
+    packet.ack = be32(frame, at + TCP_ACK)
+    packet.tcp_flags = u8(frame, at + TCP_FLAGS)
+    return (u8(frame, at + TCP_OFFSET) >> 4) * 4
 
 
 @parser

@@ -8,8 +8,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from trafficd.core.frames import FILTERED_OUT, KNOWN_NOT_IP, LinkType
-from trafficd.core.jit import inline
+from trafficd.core.frames import BAD_PSEUDO_HEADER, FILTERED_OUT, KNOWN_NOT_IP, LinkType
+from trafficd.core.jit import inline, routine
 from trafficd.core.packets import Packet, SkipReason
 from trafficd.core.rows import Bool, Int64, Row
 
@@ -18,13 +18,15 @@ MAX_HEADERS = 40  # room for ten in each tunnel; it bounds the work that one fra
 
 ETHERTYPE_IPV4, ETHERTYPE_IPV6, ETHERTYPE_PPPOE, ETHERTYPE_PPP = 0x0800, 0x86DD, 0x8864, 0x880B
 ETHERTYPE_BRIDGED = 0x6558  # a whole Ethernet frame follows
-VLAN_ETHERTYPES = (0x8100, 0x88A8, 0x9100)
+ETHERTYPE_VN_TAG, ETHERTYPE_HSR, ETHERTYPE_E_TAG, ETHERTYPE_CISCO_METADATA = 0x8926, 0x892F, 0x893F, 0x8909
+ETHERTYPE_FABRICPATH, ETHERTYPE_BACKBONE, ETHERTYPE_TRILL, ETHERTYPE_NSH = 0x8903, 0x88E7, 0x22F3, 0x894F
+VLAN_ETHERTYPES = (0x8100, 0x88A8, 0x9100, 0x9200, 0x9300)
 MPLS_ETHERTYPES = (0x8847, 0x8848)
 MAX_802_3_LENGTH = 1500  # up to here the field is a length, and no ethertype
 
 
 class Layer(IntEnum):
-    """What lies at the cursor. The last three are no headers, but reasons to stop."""
+    """What lies at the cursor. The last four are no headers, but reasons to stop."""
 
     END = 0
     ETHERNET = 1
@@ -56,9 +58,22 @@ class Layer(IntEnum):
     GENEVE = 27
     GTP = 28
     AYIYA = 29
-    NOT_IP = 30
-    UNSUPPORTED = 31
-    FILTERED = 32
+    TZSP = 30
+    CAPWAP = 31
+    FRAME_RELAY = 32
+    PFLOG = 33
+    SHORT_TAG = 34  # of four bytes, and then an ethertype
+    LONG_TAG = 35  # of six
+    FABRICPATH = 36
+    BACKBONE = 37
+    TRILL = 38
+    NSH = 39
+    TCP_START = 40  # the first eight bytes of a header that is split over fragments
+    TCP_REST = 41
+    NOT_IP = 42
+    UNSUPPORTED = 43
+    FILTERED = 44
+    DAMAGED = 45
 
 
 _MIN_BYTES = {
@@ -91,6 +106,18 @@ _MIN_BYTES = {
     Layer.GENEVE: 8,
     Layer.GTP: 8,
     Layer.AYIYA: 8,
+    Layer.TZSP: 4,
+    Layer.CAPWAP: 8,
+    Layer.FRAME_RELAY: 10,
+    Layer.PFLOG: 2,
+    Layer.SHORT_TAG: 6,
+    Layer.LONG_TAG: 8,
+    Layer.FABRICPATH: 2,
+    Layer.BACKBONE: 4,
+    Layer.TRILL: 6,
+    Layer.NSH: 4,
+    Layer.TCP_START: 8,
+    Layer.TCP_REST: 6,
 }
 MIN_BYTES = np.array([_MIN_BYTES.get(layer, 0) for layer in Layer])
 
@@ -106,7 +133,9 @@ _FIRST_LAYERS: dict[int, Layer] = {
     LinkType.RAW: Layer.IP,
     LinkType.C_HDLC: Layer.CISCO_HDLC,
     LinkType.IEEE802_11: Layer.WIFI,
+    LinkType.FRAME_RELAY: Layer.FRAME_RELAY,
     LinkType.LOOP: Layer.LOOPBACK,
+    LinkType.PFLOG: Layer.PFLOG,
     LinkType.LINUX_SLL: Layer.COOKED,
     LinkType.RADIOTAP: Layer.RADIOTAP,
     LinkType.MPLS: Layer.MPLS,
@@ -116,6 +145,7 @@ _FIRST_LAYERS: dict[int, Layer] = {
     LinkType.LINUX_SLL2: Layer.COOKED_V2,
     KNOWN_NOT_IP: Layer.NOT_IP,
     FILTERED_OUT: Layer.FILTERED,
+    BAD_PSEUDO_HEADER: Layer.DAMAGED,
 }
 # By `Frame.link`. The last entry stands for all higher numbers.
 FIRST_LAYER = np.array([_FIRST_LAYERS.get(link, Layer.UNSUPPORTED) for link in range(max(_FIRST_LAYERS) + 2)], np.uint8)
@@ -127,12 +157,15 @@ class Cursor(Row):
     at: Int64  # the offset of the next header
     end: Int64  # of the innermost datagram on the wire, which may lie past what was captured
     tunnels: Int64  # entered so far
+    ethertype: Int64  # the one that was not understood, or 0
     padded: Bool  # an 802.11 header is padded to four bytes
+    swapped: Bool  # its first two bytes are in the other order
     open_ended: Bool  # the innermost datagram is a first fragment, so `end` is not its end
     # The fragment, if `packet.fragmented`:
     datagram_key: Int64  # a hash of its addresses and id
     offset: Int64  # bytes into its datagram
     span: Int64  # its bytes
+    tcp_header: Int64  # bytes in the TCP header whose rest it holds, or 0
     more_fragments: Bool
 
 
@@ -144,7 +177,7 @@ def reject(packet: Packet, why: SkipReason) -> Layer:
 
 
 @inline
-def by_ethertype(ethertype: int) -> Layer:
+def by_ethertype(cursor: Cursor, ethertype: int) -> Layer:
     """The layer that this ethertype announces."""
     if ethertype == ETHERTYPE_IPV4:
         return Layer.IPV4
@@ -152,6 +185,11 @@ def by_ethertype(ethertype: int) -> Layer:
         return Layer.IPV6
     if ethertype in VLAN_ETHERTYPES:
         return Layer.VLAN
+    return _by_rare_ethertype(cursor, ethertype)
+
+
+@routine
+def _by_rare_ethertype(cursor: Cursor, ethertype: int) -> Layer:
     if ethertype in MPLS_ETHERTYPES:
         return Layer.MPLS
     if ethertype == ETHERTYPE_PPPOE:
@@ -160,7 +198,22 @@ def by_ethertype(ethertype: int) -> Layer:
         return Layer.ETHERNET
     if ethertype == ETHERTYPE_PPP:
         return Layer.PPP
-    return Layer.LLC if ethertype <= MAX_802_3_LENGTH else Layer.NOT_IP
+    if ethertype in (ETHERTYPE_VN_TAG, ETHERTYPE_HSR):
+        return Layer.SHORT_TAG
+    if ethertype in (ETHERTYPE_E_TAG, ETHERTYPE_CISCO_METADATA):
+        return Layer.LONG_TAG
+    if ethertype == ETHERTYPE_FABRICPATH:
+        return Layer.FABRICPATH
+    if ethertype == ETHERTYPE_BACKBONE:
+        return Layer.BACKBONE
+    if ethertype == ETHERTYPE_TRILL:
+        return Layer.TRILL
+    if ethertype == ETHERTYPE_NSH:
+        return Layer.NSH
+    if ethertype <= MAX_802_3_LENGTH:
+        return Layer.LLC
+    cursor.ethertype = ethertype
+    return Layer.NOT_IP
 
 
 @inline

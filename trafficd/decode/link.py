@@ -13,6 +13,7 @@ NFLOG_IP_FAMILIES, NFLOG_PAYLOAD = (2, 10), 9
 PPP_HDLC_FRAMING, PPP_IP, PPP_MPLS = 0xFF03, (0x21, 0x57), 0x281
 CISCO_ADDRESSES = (0x0F, 0x8F)
 SNAP, LLC_IP = 0xAAAA, 0x0606
+FRAME_RELAY_CONTROL, NLPID_IP, NLPID_SNAP = 0x03, (0xCC, 0x8E), 0x80
 
 RADIOTAP_TIMER, RADIOTAP_FLAGS, RADIOTAP_MORE = 1, 2, 1 << 31  # bits that say which fields are present
 RADIOTAP_PADDED, RADIOTAP_BAD_CHECKSUM = 0x20, 0x40  # bits of the flags
@@ -27,7 +28,7 @@ def ethernet(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
     at = cursor.at
     packet.broadcast = be32(frame, at) == 0xFFFFFFFF
     cursor.at += 14
-    return by_ethertype(be16(frame, at + 12))
+    return by_ethertype(cursor, be16(frame, at + 12))
 
 
 @parser
@@ -35,18 +36,39 @@ def vlan(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
     """An 802.1Q or 802.1ad tag."""
     note_tag(packet, be16(frame, cursor.at) & VLAN_ID)
     cursor.at += 4
-    return by_ethertype(be16(frame, cursor.at - 2))
+    return by_ethertype(cursor, be16(frame, cursor.at - 2))
 
 
 @parser
-def note_tag(packet: Packet, tag: int) -> None:
+def tag(frame: Array, cursor: Cursor, size: int) -> Layer:
+    """A switch's own tag of so many bytes, and an ethertype: VN-Tag, HSR, 802.1BR or Cisco's metadata."""
+    cursor.at += size + 2
+    return by_ethertype(cursor, be16(frame, cursor.at - 2))
+
+
+@parser
+def fabric(cursor: Cursor, size: int) -> Layer:
+    """A header of so many bytes, by which a fabric carries a whole frame: FabricPath or 802.1ah."""
+    cursor.at += size
+    return Layer.ETHERNET
+
+
+@parser
+def trill(frame: Array, cursor: Cursor) -> Layer:
+    """RFC 6325."""
+    option_words = (be16(frame, cursor.at) >> 6) & 0x1F
+    return fabric(cursor, 6 + 4 * option_words)
+
+
+@parser
+def note_tag(packet: Packet, vlan_id: int) -> None:
     """Record a VLAN id, unless it is 0. Those for which `Packet.vlans` has no room still count to the tenant."""
-    if not tag:
+    if not vlan_id:
         return
-    packet.tenant = hash_mix(packet.tenant, tag)
+    packet.tenant = hash_mix(packet.tenant, vlan_id)
     for depth in range(MAX_VLANS):
         if not packet.vlans[depth]:
-            packet.vlans[depth] = tag
+            packet.vlans[depth] = vlan_id
             return
 
 
@@ -55,7 +77,7 @@ def cooked(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
     """Linux's header for the interface `any`."""
     packet.broadcast = be16(frame, 0) == COOKED_BROADCAST
     cursor.at += 16
-    return by_ethertype(be16(frame, 14))
+    return by_ethertype(cursor, be16(frame, 14))
 
 
 @parser
@@ -63,7 +85,7 @@ def cooked_v2(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
     """The same, in its second version."""
     packet.broadcast = u8(frame, 10) == COOKED_BROADCAST
     cursor.at += 20
-    return by_ethertype(be16(frame, 0))
+    return by_ethertype(cursor, be16(frame, 0))
 
 
 @parser
@@ -120,7 +142,31 @@ def pppoe(cursor: Cursor) -> Layer:
 def cisco_hdlc(frame: Array, cursor: Cursor) -> Layer:
     """An address, a control byte and an ethertype."""
     cursor.at += 4
-    return by_ethertype(be16(frame, cursor.at - 2))
+    return by_ethertype(cursor, be16(frame, cursor.at - 2))
+
+
+@parser
+def frame_relay(frame: Array, cursor: Cursor) -> Layer:
+    """An address of two to four bytes, and then a protocol id as in RFC 2427, or an ethertype as Cisco has it."""
+    at = 2
+    while at < 4 and not u8(frame, at - 1) & 1:
+        at += 1
+    if u8(frame, at) != FRAME_RELAY_CONTROL:
+        cursor.at = at + 2
+        return by_ethertype(cursor, be16(frame, at))
+    at += 1 if u8(frame, at + 1) else 2  # a zero pads
+    if u8(frame, at) == NLPID_SNAP and at + 6 <= len(frame) and be16(frame, at + 2) == 0:
+        cursor.at = at + 6
+        return by_ethertype(cursor, be16(frame, at + 4))
+    cursor.at = at + 1
+    return Layer.IP if u8(frame, at) in NLPID_IP else Layer.NOT_IP
+
+
+@parser
+def pflog(frame: Array, cursor: Cursor) -> Layer:
+    """The log of BSD's packet filter: the header's length, and an address family."""
+    cursor.at += round_up(u8(frame, 0), 4)
+    return Layer.IP if u8(frame, 1) in LOOPBACK_IP_FAMILIES else Layer.NOT_IP
 
 
 @parser
@@ -147,6 +193,8 @@ def wifi(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
     """An 802.11 frame. Only unencrypted data frames go further."""
     at = cursor.at
     kind, flags = u8(frame, at), u8(frame, at + 1)
+    if cursor.swapped:
+        kind, flags = flags, kind
     if ((kind >> 2) & 3) != WIFI_DATA or kind & WIFI_EMPTY:
         return Layer.NOT_IP
     if flags & WIFI_PROTECTED:
@@ -181,7 +229,7 @@ def llc(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
     if at + 8 > len(frame):
         return reject(packet, SkipReason.TRUNCATED)
     cursor.at += 8
-    return by_ethertype(be16(frame, at + 6)) if be16(frame, at + 3) == 0 else Layer.NOT_IP
+    return by_ethertype(cursor, be16(frame, at + 6)) if be16(frame, at + 3) == 0 else Layer.NOT_IP
 
 
 @parser

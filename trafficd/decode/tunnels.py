@@ -15,14 +15,21 @@ from trafficd.decode.layers import (
 )
 
 VXLAN_PORTS = (4789, 8472)  # the second is Linux's
-GENEVE_PORT, GTP_PORT, GRE_PORT, AYIYA_PORT = 6081, 2152, 4754, 5072
+VXLAN_GPE_PORT, GENEVE_PORT, GTP_PORT, GRE_PORT, AYIYA_PORT = 4790, 6081, 2152, 4754, 5072
+TZSP_PORT, CAPWAP_PORT = 37008, 5247
 CARRIED_ETHERTYPES = (ETHERTYPE_BRIDGED, ETHERTYPE_IPV4, ETHERTYPE_IPV6)
 
 GRE_CHECKSUM, GRE_KEY, GRE_SEQUENCE, GRE_ACK = 0x8000, 0x2000, 0x1000, 0x0080  # each announces four more bytes
 GRE_MUST_BE_ZERO = 0x4FFF  # the reserved bits and the version
 ERSPAN_I_II, ERSPAN_III = 0x88BE, 0x22EB  # ethertypes
+GRE_WCCP, GRE_EOIP, FIRST_ARUBA, LAST_ARUBA = 0x883E, 0x6400, 0x8200, 0x8370  # and what only GRE has in their place
 ERSPAN_III_VERSION, ERSPAN_CARRIES_IP = 2, 2
-VXLAN_HAS_VNI = 0x08
+VXLAN_HAS_VNI, VXLAN_NAMES_NEXT = 0x08, 0x04
+NEXT_IP, NEXT_ETHERNET, NEXT_NSH = (1, 2), 3, 4  # what VXLAN-GPE and NSH call their content
+TZSP_STARTS, TZSP_ETHERNET, TZSP_WIFI = (0x0100, 0x0101), 1, 18  # version 1, with a packet received or to send
+TZSP_PADDING, TZSP_END = 0, 1  # the tags that have no length
+CAPWAP_NATIVE, CAPWAP_FRAGMENT, CAPWAP_KEEP_ALIVE = 0x100, 0x80, 0x08  # bits of its first word
+WIFI_DATA_FRAME = 0x08  # the low half of an 802.11 frame's first byte
 GTP_VERSION_1 = 3  # the first byte's high half
 GTP_DATA, GTP_OPTIONS, GTP_EXTENDED = 0xFF, 0x07, 0x04
 AYIYA_START, AYIYA_FORWARDS_IPV6 = 0x41, 0x129  # an identity of 16 bytes; the operation and the next header
@@ -47,7 +54,27 @@ def behind_udp(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
     may_be_ayiya = AYIYA_PORT in (port, packet.src_port) and first == AYIYA_START
     if may_be_ayiya and (be16(frame, at + 2) & 0xFFF) == AYIYA_FORWARDS_IPV6:
         return Layer.AYIYA
+    if port == VXLAN_GPE_PORT and (first & 0xFC) == VXLAN_HAS_VNI | VXLAN_NAMES_NEXT and u8(frame, at + 7) == 0:
+        return Layer.VXLAN
+    if port == TZSP_PORT and be16(frame, at) in TZSP_STARTS and be16(frame, at + 2) in (TZSP_ETHERNET, TZSP_WIFI):
+        return Layer.TZSP
+    if CAPWAP_PORT in (port, packet.src_port) and first == 0 and _is_capwap_data(frame, at):
+        return Layer.CAPWAP
     return Layer.END
+
+
+@parser
+def _is_capwap_data(frame: Array, at: int) -> bool:
+    """Whether it holds a whole frame of a station's data."""
+    bits, inner = be32(frame, at), at + _capwap_size(frame, at)
+    if bits & (CAPWAP_FRAGMENT | CAPWAP_KEEP_ALIVE) or not at + 8 <= inner <= len(frame) - 2:
+        return False
+    return not bits & CAPWAP_NATIVE or WIFI_DATA_FRAME in (u8(frame, inner) & 15, u8(frame, inner + 1) & 15)
+
+
+@parser
+def _capwap_size(frame: Array, at: int) -> int:
+    return (u8(frame, at + 1) >> 3) * 4
 
 
 @parser
@@ -60,7 +87,15 @@ def gre(frame: Array, cursor: Cursor) -> Layer:
             cursor.at += 4
     if ethertype == ERSPAN_I_II and not flags & GRE_SEQUENCE:  # type I has no header
         return Layer.ETHERNET
-    return Layer.ERSPAN if ethertype in (ERSPAN_I_II, ERSPAN_III) else by_ethertype(ethertype)
+    if ethertype in (ERSPAN_I_II, ERSPAN_III):
+        return Layer.ERSPAN
+    if FIRST_ARUBA <= ethertype <= LAST_ARUBA and ethertype % 16 == 0:
+        return Layer.WIFI
+    if ethertype == GRE_WCCP:
+        if cursor.at < len(frame) and u8(frame, cursor.at) >> 4 != 4:  # its second version has a header
+            cursor.at += 4
+        return Layer.IP
+    return Layer.ETHERNET if ethertype == GRE_EOIP else by_ethertype(cursor, ethertype)
 
 
 @parser
@@ -80,10 +115,28 @@ def erspan(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
 
 @parser
 def vxlan(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
-    """RFC 7348."""
-    packet.tenant = hash_mix(packet.tenant, VNI | (be32(frame, cursor.at + 4) >> 8))
+    """RFC 7348, and its Generic Protocol Extension."""
+    at = cursor.at
+    packet.tenant = hash_mix(packet.tenant, VNI | (be32(frame, at + 4) >> 8))
     cursor.at += 8
-    return Layer.ETHERNET
+    return _by_next_protocol(u8(frame, at + 3)) if u8(frame, at) & VXLAN_NAMES_NEXT else Layer.ETHERNET
+
+
+@parser
+def nsh(frame: Array, cursor: Cursor) -> Layer:
+    """The Network Service Header (RFC 8300)."""
+    at = cursor.at
+    cursor.at += (u8(frame, at + 1) & 0x3F) * 4
+    return _by_next_protocol(u8(frame, at + 3))
+
+
+@parser
+def _by_next_protocol(number: int) -> Layer:
+    if number in NEXT_IP:
+        return Layer.IP
+    if number == NEXT_ETHERNET:
+        return Layer.ETHERNET
+    return Layer.NSH if number == NEXT_NSH else Layer.NOT_IP
 
 
 @parser
@@ -92,7 +145,7 @@ def geneve(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
     at = cursor.at
     packet.tenant = hash_mix(packet.tenant, VNI | (be32(frame, at + 4) >> 8))
     cursor.at += 8 + (u8(frame, at) & 0x3F) * 4
-    return by_ethertype(be16(frame, at + 2))
+    return by_ethertype(cursor, be16(frame, at + 2))
 
 
 @parser
@@ -113,3 +166,25 @@ def ayiya(frame: Array, cursor: Cursor) -> Layer:
     identity, signature = 1 << (u8(frame, cursor.at) >> 4), (u8(frame, cursor.at + 1) >> 4) * 4
     cursor.at += 8 + identity + signature
     return Layer.IP
+
+
+@parser
+def tzsp(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
+    """The TaZmen Sniffer Protocol, by which MikroTik's routers mirror: a list of tags, and then the frame."""
+    at = cursor.at + 4
+    while at + 2 <= len(frame) and u8(frame, at) != TZSP_END:
+        at += 1 if u8(frame, at) == TZSP_PADDING else 2 + u8(frame, at + 1)
+    if at + 2 > len(frame):
+        return reject(packet, SkipReason.TRUNCATED)
+    is_wifi = be16(frame, cursor.at + 2) == TZSP_WIFI
+    cursor.at = at + 1
+    return Layer.WIFI if is_wifi else Layer.ETHERNET
+
+
+@parser
+def capwap(frame: Array, cursor: Cursor) -> Layer:
+    """RFC 5415's data channel, from an access point to its controller. Cisco's swap the frame's first two bytes."""
+    is_native = be32(frame, cursor.at) & CAPWAP_NATIVE
+    cursor.at += _capwap_size(frame, cursor.at)
+    cursor.swapped = (u8(frame, cursor.at) & 15) != WIFI_DATA_FRAME
+    return Layer.WIFI if is_native else Layer.ETHERNET

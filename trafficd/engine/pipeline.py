@@ -161,8 +161,10 @@ class Pipeline:
             "trafficd": {
                 "in_flows": sum(int(table.packets) for table in tables),
                 "skipped": {display_name(reason): int(decoder.skipped[reason]) for reason in SkipReason if reason},
+                "not_understood": decoder.not_understood(),
                 "evicted": sum(int(table.evicted) for table in tables),
                 "tap": {
+                    "connections": sum(int(table.connections) for table in tables),
                     "data_packets": sum(int(table.data_packets) for table in tables),
                     "inferred_packets": sum(int(table.inferred_packets) for table in tables),
                     "handshakes": sum(int(table.handshakes) for table in tables),

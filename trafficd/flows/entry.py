@@ -2,7 +2,6 @@
 
 from enum import IntEnum
 
-
 from trafficd.core.flows import FlowRow
 from trafficd.core.rows import Bool, Float32, Int8, Int16, Int32, Int64, Pair, Part, Row, UInt8, UInt32
 

@@ -105,7 +105,7 @@ def is_from_same_sender(packet: Packet, other: Packet) -> bool:
 
 @routine
 def synchronise(entry: FlowEntry, side: int, syn: Packet, segments: Rows[Segment]) -> int:
-    """Take in a SYN or SYN-ACK that is part of the flow, however late it comes. Returns the side that really sent it."""
+    """Take in a SYN or SYN-ACK that is part of the flow, however late. Returns the side that really sent it."""
     flow, tcp = entry.flow, entry.tcp
     if not has_handshake(flow) and side != first_sender(syn):
         _swap_sides(entry, segments)

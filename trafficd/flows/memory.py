@@ -31,7 +31,7 @@ class TableCounters(Row):
     opened: Int64  # flows so far
     evicted: Int64  # flows that were ended because the table was full
     packets: Int64  # frames that belonged to a flow
-    # Of the connections that have finished:
+    connections: Int64  # that have finished, and had data. The rest are of those:
     data_packets: Int64  # that were captured for their sequences
     inferred_packets: Int64  # that were missed
     handshakes: Int64  # those in which both sides' SYNs were seen

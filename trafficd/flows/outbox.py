@@ -8,7 +8,6 @@ from trafficd.core.endpoints import CLIENT, SERVER
 from trafficd.core.events import Event
 from trafficd.core.flows import BATCH_SIZE, FlowBatch, FlowRow, WorkerOutput
 from trafficd.core.jit import inline
-
 from trafficd.core.rows import Array, Int64, Row, Rows, copy
 from trafficd.core.sequences import DataPacket, Ending, Sequences, TraitRow
 from trafficd.core.verdicts import UnknownReason, VerdictRow

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from trafficd.core.endpoints import CLIENT, SERVER
 from trafficd.core.jit import inline, int64, routine
 from trafficd.core.packets import ACK, FIN, RST
-from trafficd.core.rows import Array, Bool, Int64, Pair, Row, Rows, aligned_zeros
+from trafficd.core.rows import Bool, Int64, Pair, Row, Rows
 from trafficd.core.sequences import DataPacket
 from trafficd.core.times import SECOND
 from trafficd.flows.entry import FlowEntry, Segment
@@ -163,7 +163,7 @@ def _append(draft: Draft, side: int, size: int, time: int, inferred: bool) -> No
 
 @routine
 def _guess_times(entry: FlowEntry, packets: Rows[_DraftPacket]) -> None:
-    """A missed packet was sent with the rest of its burst. If it was a whole burst, the server is taken to be prompt."""
+    """A missed packet was sent with the rest of its burst. Around a whole burst, the server is taken to be prompt."""
     tcp = entry.tcp
     round_trip = round(max(answer_delay(entry, SERVER) - tcp.skew, 0.0) * SECOND)  # from the tap to the server
     earliest = entry.flow.start

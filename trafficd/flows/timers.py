@@ -146,7 +146,7 @@ def finish(table: TableMemory, slot: int, reason: EndReason) -> None:
     state, entry = table.state, table.entries[slot]
     _assess_opening(table, slot, state.clock, state.serial)
     report(table, slot, reason)
-    if entry.flow.proto == TCP:
+    if entry.flow.proto == TCP and entry.flow.data_packets:
         _count_tap_faults(table.counters, entry)
     index.remove(table.buckets, entry.links.hash, slot)
     queues.unlink(table.queues[entry.flow.state], table.entries, slot)
@@ -159,6 +159,7 @@ def finish(table: TableMemory, slot: int, reason: EndReason) -> None:
 @inline
 def _count_tap_faults(counters: TableCounters, entry: FlowEntry) -> None:
     flow, skew = entry.flow, abs(entry.tcp.skew)
+    counters.connections += 1
     counters.data_packets += flow.data_packets
     counters.inferred_packets += flow.inferred_packets
     if flow.tcp_flags[CLIENT] & flow.tcp_flags[SERVER] & SYN:

@@ -17,6 +17,7 @@ from trafficd.inventory.answer import Answerer
 from trafficd.inventory.service import NO_PROTOCOL, ServiceRow
 from trafficd.protocols import MAX_LABEL_LENGTH, TCP, UNKNOWN
 from trafficd.storage.archive import Format, require
+from trafficd.storage.atomic import PRIVATE
 
 MAX_NAMES = 30_000  # the classes of many models, and within the 16 bits that number them
 
@@ -27,7 +28,7 @@ class Header(msgspec.Struct):
     names: Annotated[list[Annotated[str, Meta(max_length=MAX_LABEL_LENGTH)]], Meta(min_length=1, max_length=MAX_NAMES)]
 
 
-FORMAT = Format("service inventory", 2, Header)  # version 1 had no `proto`, only TCP, and four candidates
+FORMAT = Format("service inventory", 2, Header, PRIVATE)  # version 1 had no `proto`, only TCP, and four candidates
 MAX_EVIDENCE = 500  # nats; flows can give under half of it
 
 # The file has an array of `slots`, and one for each field. By field, its name in the file:

@@ -11,7 +11,7 @@ from trafficd.core.errors import InputError
 from trafficd.logs import eve
 from trafficd.logs.json_lines import JsonObject, parse_object
 from trafficd.logs.values import parse_address
-from trafficd.storage.text import read_lines
+from trafficd.storage.text import is_finished, read_lines
 
 # 01/02-07:09:07.000123 [**] [1:1900003:1] "SYN flood" [**] [Priority: 2] {TCP} 203.0.113.66:40001 -> 192.0.2.10:443
 TIME = r"(?P<date>\d\d/\d\d(?:/\d\d(?:\d\d)?)?)-(?P<time>\d\d:\d\d:\d\d(?:\.\d{1,9})?)"
@@ -40,12 +40,12 @@ class LoggedAlert(NamedTuple):
 
 def read_alerts(path: Path) -> Iterator[LoggedAlert]:
     """A last line without its end is passed over if it cannot be read, since the engine may still be writing."""
-    for number, line in enumerate(read_lines(path), 1):
+    for number, line in enumerate(read_lines(path, is_log=True), 1):
         try:
             if alert := _parse(line.strip()):
                 yield alert
         except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
-            if line.endswith("\n") or number == 1:
+            if is_finished(line) or number == 1:
                 cause = f"it has no {error}" if isinstance(error, KeyError) else error
                 raise InputError(path, f"line {number} is not an alert from Snort or Suricata: {cause}") from error
 

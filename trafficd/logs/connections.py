@@ -1,21 +1,26 @@
 """Lists of labelled connections, in any of their forms: CSV, a Zeek conn.log or Suricata's EVE."""
 
 import itertools
+import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from trafficd.core.errors import InputError
 from trafficd.logs import eve, zeek
-from trafficd.logs.csv_files import HEADER_WITHIN, read_csv
+from trafficd.logs.csv_files import HEADER_WITHIN, MissingColumns, ShortRow, read_csv
 from trafficd.logs.json_lines import JsonObject, parse_object
-from trafficd.protocols import UDP, our_name, parse_transport
-from trafficd.storage.text import read_lines
+from trafficd.protocols import APPLICATIONS, KNOWN_NAMES, UDP, may_be_cut_from, our_name, parse_transport
+from trafficd.storage.text import is_finished, read_lines
+
+log = logging.getLogger(__name__)
 
 CSV_COLUMNS = ("src_ip", "src_port", "dest_ip", "dest_port", "label")  # that are required
 
-# Zeek lists these beside the protocol that carries them. The earlier, the further inside.
-CARRIED = ("gssapi", "ntlm", "krb", "ssl", "dce_rpc")
+# Zeek lists all the protocols of a connection, in no order. These carry others, and those are carried; in each list,
+# the earlier is further out. Any other stands between them.
+CARRIERS = ("socks", "http", "smb")
+CARRIED = ("dcerpc", "tls", "krb5", "ntlm", "gssapi")
 
 
 class LoggedConnection(NamedTuple):
@@ -32,54 +37,110 @@ class LoggedConnection(NamedTuple):
 
 
 def read_connections(path: Path) -> Iterator[tuple[int, LoggedConnection]]:
-    """Each row, with its line number. The form is told by the first lines."""
-    rest = read_lines(path)
+    """Each row, with its line number. The form is told by the first lines, and `MissingColumns` says that it has none.
+
+    A last line that its writer did not finish is left out, with a warning.
+    """
+    rest = read_lines(path, is_log=True)
     head = list(itertools.islice(rest, HEADER_WITHIN))
     lines = itertools.chain(head, rest)
     if any(line.startswith(zeek.HEADER) for line in head):
-        return ((number, _from_zeek(fields)) for number, fields in zeek.read_tsv(lines))
+        return ((number, _from_zeek(fields)) for number, fields in zeek.read_tsv(path, lines))
     if "".join(head).lstrip().startswith("{"):
         return _from_json(path, lines)
-    rows = read_csv(path, lines, CSV_COLUMNS, "a Zeek conn.log, Suricata EVE, or CSV")
-    return ((number, _from_values(*map(cells.get, LoggedConnection._fields))) for number, cells in rows)
+    return _from_csv(path, lines)
+
+
+def _from_csv(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, LoggedConnection]]:
+    """People often leave the last line without its end, so it counts as cut only if it looks so."""
+    latest, labels = "", set[str]()
+
+    def remember(line: str) -> str:
+        nonlocal latest
+        latest = line
+        return line
+
+    try:
+        for number, cells in read_csv(path, map(remember, lines), CSV_COLUMNS, "a Zeek conn.log, Suricata EVE, or CSV"):
+            label = cells["label"].lower()
+            if not is_finished(latest) and latest.lower().endswith(label):
+                names = labels | KNOWN_NAMES
+                if label and label not in names and may_be_cut_from(label, names):
+                    _warn_of_cut(path)
+                    return
+            labels.add(label)
+            yield number, _from_values(*map(cells.get, LoggedConnection._fields))
+    except ShortRow:
+        if is_finished(latest) or not labels:
+            raise
+        _warn_of_cut(path)
 
 
 def _from_json(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, LoggedConnection]]:
     """Zeek's records and EVE's flow records. Any other is passed over."""
+    has_records = has_zeek = has_service = False
     for number, line in enumerate(lines, 1):
         try:
             fields = parse_object(line)
         except ValueError as error:
-            raise InputError(path, f"line {number} is not one JSON object: {error}") from error
+            if has_records and not is_finished(line):
+                _warn_of_cut(path)
+                break
+            kind = InputError if has_records else MissingColumns
+            raise kind(path, f"line {number} is not one JSON object: {error}") from error
+        has_records |= bool(fields)
         try:
-            if zeek.is_conn_record(fields):
-                yield number, _from_zeek(fields)
+            if conn := zeek.conn_record(fields):
+                has_zeek = True
+                if "service" in conn:  # Zeek leaves it out when it has found none
+                    has_service = True
+                    yield number, _from_zeek(conn)
             elif record := eve.parse_flow(fields):
                 yield number, _from_eve(record)
         except ValueError as error:
             raise InputError(path, f"line {number}: {error}") from error
+    if has_zeek and not has_service:
+        raise MissingColumns(path, "no record has the field service, which Zeek's conn.log has")
+
+
+def _warn_of_cut(path: Path) -> None:
+    log.warning("%s: its last line is cut short, and was left out", path)
 
 
 def _from_zeek(fields: JsonObject) -> LoggedConnection:
-    ends = map(fields.get, ("id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p"))
-    label = _outermost(str(fields.get("service") or ""), fields.get("proto"))
+    if missing := [name for name in zeek.ENDS if name not in fields]:
+        raise ValueError(f"it has no field {' or '.join(missing)}")
+    services = fields["service"] or ""
+    label = _outermost(",".join(map(str, services)) if isinstance(services, list) else str(services))
+    ends = map(fields.get, zeek.ENDS)
     return _from_values(*ends, label, fields.get("proto"), fields.get("ts"), fields.get("capture"))
 
 
 def _from_eve(record: eve.FlowRecord) -> LoggedConnection:
     ends = record.src_ip, record.src_port, record.dest_ip, record.dest_port
-    label = _outermost(record.app_proto_orig or record.app_proto or "", record.proto)
+    label = _outermost(record.app_proto_orig or record.app_proto or "")
     return _from_values(*ends, label, record.proto, record.flow and record.flow.start, None)
 
 
 def _from_values(*values: object) -> LoggedConnection:
-    return LoggedConnection(*("" if value is None else str(value).strip() for value in values))
+    row = LoggedConnection(*("" if value is None else str(value).strip() for value in values))
+    name = our_name(row.label.lower())
+    if name == "tls" and parse_transport(row.proto) == UDP:
+        name = "dtls"
+    return row if name == row.label.lower() else row._replace(label=name)
 
 
-def _outermost(services: str, transport: object) -> str:
-    """Of a list of protocols, the one that carries the others, by our name. Zeek puts - before one that failed."""
-    names = [name for name in services.strip().lower().split(",") if name and not name.startswith("-")]
-    if not names:
-        return ""
-    name = our_name(max(names, key=lambda name: CARRIED.index(name) if name in CARRIED else len(CARRIED)))
-    return "dtls" if name == "tls" and parse_transport(str(transport)) == UDP else name
+def _outermost(services: str) -> str:
+    """Of a list of protocols, the one that carries the others. Zeek puts - before one whose analyser failed."""
+    listed = [name.strip() for name in services.lower().split(",")]
+    failed = {our_name(name[1:]) for name in listed if name.startswith("-")}
+    return min(
+        {our_name(name) for name in listed if name and not name.startswith("-")} - failed, key=_depth, default=""
+    )
+
+
+def _depth(name: str) -> tuple[int, bool, str]:
+    """The lowest is furthest out. Among equals, a protocol that we know goes first."""
+    if name in CARRIERS:
+        return CARRIERS.index(name) - len(CARRIERS), False, name
+    return CARRIED.index(name) + 1 if name in CARRIED else 0, name not in APPLICATIONS, name

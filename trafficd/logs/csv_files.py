@@ -13,6 +13,14 @@ HEADER_WITHIN = 30  # lines: room for a title and notes, while a file of another
 DELIMITERS = ",;\t|"
 
 
+class MissingColumns(InputError):
+    """A file lacks columns that are needed, or is of another kind altogether."""
+
+
+class ShortRow(InputError):
+    """A row ends before a column that is needed."""
+
+
 class _Header(NamedTuple):
     """The line that names the columns."""
 
@@ -28,6 +36,7 @@ def read_csv(
 
     `expected` says what the file should have been, if it has no such line.
     """
+    missing = list(required)  # from the line that is most like the header
     for number, line in enumerate(itertools.islice(lines, HEADER_WITHIN), 1):
         for delimiter in DELIMITERS:
             names = [_column_name(cell, aliases or {}) for cell in line.split(delimiter)]
@@ -35,7 +44,10 @@ def read_csv(
                 if repeated := [name for name in required if names.count(name) > 1]:
                     raise InputError(path, f"there are two columns for {repeated[0]}")
                 return _rows(path, lines, _Header(names, delimiter, number), required)
-    raise InputError(path, f"not {expected} with the columns {','.join(required)}")
+            missing = min(missing, [name for name in required if name not in names], key=len)
+    if len(missing) < len(required):
+        raise MissingColumns(path, f"it has no column {' or '.join(missing)}; it needs {','.join(required)}")
+    raise MissingColumns(path, f"not {expected} with the columns {','.join(required)}")
 
 
 def _column_name(cell: str, aliases: Mapping[str, str]) -> str:
@@ -57,7 +69,10 @@ def _rows(
                 continue
             fields = dict(zip(header.names, cells, strict=False))
             if any(cells[len(header.names) :]) or not set(required) <= set(fields):
-                raise csv.Error(f"it has {len(cells)} columns, and the header has {len(header.names)}")
+                cause = f"it has {len(cells)} columns, and the header has {len(header.names)}"
+                if len(cells) < len(header.names):
+                    raise ShortRow(path, f"line {header.line + rows.line_num}: {cause}")
+                raise csv.Error(cause)
             if any("\n" in fields[name] for name in required):
                 raise csv.Error("a quotation mark is never closed")
             yield header.line + rows.line_num, fields

@@ -88,7 +88,7 @@ class _Counts(NamedTuple):
 class TrafficCounters:
     """Every flow counts to its transport. One with a verdict also counts to its label, and to its answer.
 
-    Usually a flow counts when it ends, and its packets and bytes with each record. *Running* counters are also given open
+    Usually a flow counts when it ends, and its packets and bytes with each record. *Running* counters also get open
     flows. They count a flow when they first meet it, and the bytes that are new each time, but no packets.
     """
 
@@ -139,7 +139,8 @@ class TrafficCounters:
         """Each flow once: by its answer, or else under a name such as "(icmp)"."""
         counts = self._counts
         unclassified = {
-            name: _total(counts.of_transports[family == FAMILY_OF]) for family, name in UNCLASSIFIED_NAMES.items()
+            name: _total(counts.of_transports[np.flatnonzero(family == FAMILY_OF)])
+            for family, name in UNCLASSIFIED_NAMES.items()
         }
         return self.by_answer | {NO_DATA: Traffic.of(counts.of_reasons[UnknownReason.NO_DATA])} | unclassified
 

@@ -8,16 +8,20 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from trafficd.core.errors import InputError
+from trafficd.storage.atomic import PRIVATE
 from trafficd.storage.paths import STDIO
 
 log = logging.getLogger(__name__)
 
 MAX_BACKLOG = 32 << 20  # bytes: some 60,000 records, which rides out a slow disk or a reader's restart
-FILE_WAIT, PIPE_WAIT = 10.0, 0.2  # seconds that `flush` waits even past the deadline; a file is sure to answer
+# Seconds without progress after which, when stopping, an output is given up. A disk is surer to answer than a reader.
+FILE_PATIENCE, PIPE_PATIENCE = 10.0, 4.0
+FILE_PIECE = 1 << 20  # bytes written to a file at once, so that even a slow disk shows progress
 FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK  # so that a named pipe with no reader fails at once
 
 
@@ -31,8 +35,12 @@ class LogWriter:
         self._lost = 0  # records that could not be written; apart, since the other thread counts them
         self._queue: deque[bytes] = deque()
         self._backlog = 0  # bytes in the queue
+        self._written = 0  # bytes of the first in the queue
         self._deadline = 0.0  # by `time.monotonic`; until then, `write` waits for room
+        self._progressed = 0.0  # when bytes were last written, or waiting began
+        self._is_file = False  # and no pipe or terminal
         self._changed = threading.Condition()
+        self._writing = threading.Lock()  # held for each write, and for good once the log is closed
         self._descriptor: int | None = None
         self._must_reopen = False
         self._failing = False  # the user has been told, and not yet of a recovery
@@ -54,7 +62,9 @@ class LogWriter:
             return
         lines = bytes(lines)
         with self._changed:
-            if self._changed.wait_for(lambda: self._backlog < MAX_BACKLOG, max(self._deadline - time.monotonic(), 0)):
+            if not self._backlog:
+                self._progressed = time.monotonic()
+            if self._wait_for(lambda: self._backlog < MAX_BACKLOG):
                 self._queue.append(lines)
                 self._backlog += len(lines)
                 self._changed.notify_all()
@@ -68,16 +78,26 @@ class LogWriter:
         self.write(b"")  # wakes the thread
 
     def wait_for_room_until(self, deadline: float) -> None:
-        """When stopping there is no capture to hold up, so wait for room until then."""
+        """When stopping there is no capture to hold up. So until then, wait for an output that makes progress."""
         self._deadline = deadline
+        self._progressed = time.monotonic()
 
-    def flush(self) -> None:
-        """Wait for the backlog to be written. What is still there afterwards counts as dropped."""
-        is_file = self.path and self.path != STDIO and self.path.is_file()
-        timeout = max(self._deadline - time.monotonic(), FILE_WAIT if is_file else PIPE_WAIT)
+    def close(self) -> None:
+        """Wait likewise for the backlog to be written. What is left of it counts as dropped, and is never written."""
         with self._changed:
-            self._changed.wait_for(lambda: not self._backlog, timeout)
-            self._refused += sum(lines.count(b"\n") for lines in self._queue)
+            self._wait_for(lambda: not self._backlog)
+            self._writing.acquire(timeout=1)
+            self._refused += b"".join(self._queue).count(b"\n", self._written)
+
+    def _wait_for(self, condition: Callable[[], bool]) -> bool:
+        """False if the deadline passes first, or the output stalls. The caller holds `_changed`."""
+        while not condition():
+            patience = FILE_PATIENCE if self._is_file else PIPE_PATIENCE
+            left = min(self._deadline, self._progressed + patience) - time.monotonic()
+            if left <= 0:
+                return False
+            self._changed.wait(left)
+        return True
 
     def _work(self) -> None:
         """The thread. Lines leave the queue only once written, so that they count as backlog until then."""
@@ -88,15 +108,15 @@ class LogWriter:
             self._deliver(lines)
             with self._changed:
                 self._backlog -= len(self._queue.popleft())
+                self._written = 0
                 self._changed.notify_all()
 
     @staticmethod
     def _open(path: Path) -> int:
-        return os.dup(sys.stdout.fileno()) if path == STDIO else os.open(path, FLAGS, 0o640)
+        return os.dup(sys.stdout.fileno()) if path == STDIO else os.open(path, FLAGS, PRIVATE)
 
     def _deliver(self, lines: bytes) -> None:
         """Write all of these lines, or count those that fail."""
-        done = 0
         try:
             if self._must_reopen and self._descriptor is not None:
                 os.close(self._descriptor)
@@ -104,18 +124,16 @@ class LogWriter:
             self._must_reopen = False
             if self._descriptor is None:
                 self._descriptor = self._open(self.path or Path(os.devnull))
-            is_file = stat.S_ISREG(os.fstat(self._descriptor).st_mode)
-            while done < len(lines):
-                end = len(lines)
-                if not is_file:  # a pipe takes `PIPE_BUF` bytes whole or not at all, so give it whole lines within that
-                    last_newline = lines.rfind(b"\n", done, done + select.PIPE_BUF)
-                    if last_newline >= 0:
-                        end = last_newline + 1
+            self._is_file = stat.S_ISREG(os.fstat(self._descriptor).st_mode)
+            piece = FILE_PIECE if self._is_file else select.PIPE_BUF  # which a pipe takes whole or not at all
+            while self._written < len(lines):
+                end = lines.rfind(b"\n", self._written, self._written + piece) + 1 or len(lines)
                 select.select([], [self._descriptor], [])
-                with suppress(BlockingIOError):
-                    done += os.write(self._descriptor, memoryview(lines)[done:end])
+                with self._writing, suppress(BlockingIOError):
+                    self._written += os.write(self._descriptor, memoryview(lines)[self._written : end])
+                    self._progressed = time.monotonic()
         except OSError as error:
-            self._fail(error, lines, done)
+            self._fail(error, lines, self._written)
         else:
             if self._failing and lines:
                 self._failing = False

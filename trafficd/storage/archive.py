@@ -1,5 +1,6 @@
 """Models, baselines and inventories on disk: a NumPy archive of plain arrays and a JSON header. None of it is run."""
 
+import math
 import os
 import zipfile
 import zlib
@@ -14,7 +15,7 @@ import numpy as np
 
 from trafficd.core.errors import InputError
 from trafficd.core.rows import Array
-from trafficd.storage.atomic import atomic_write
+from trafficd.storage.atomic import PUBLIC, atomic_write
 
 H = TypeVar("H")
 T = TypeVar("T")
@@ -32,7 +33,6 @@ DAMAGE = (
     ValueError,
     EOFError,
     RuntimeError,
-    MemoryError,
     OSError,
     OverflowError,
     SyntaxError,
@@ -81,12 +81,13 @@ class Format(NamedTuple, Generic[H]):
     kind: str
     version: int  # that is written; all earlier ones are read too
     header_type: type[H]
+    mode: int = PUBLIC  # of a new file. The service's user must be able to read a model
 
     def save(self, path: Path, header: H, arrays: Mapping[str, Any]) -> None:
         """Write atomically, and through to the disk."""
         identity = _Identity(f"trafficd {self.kind}", self.version)
         text = msgspec.json.encode(msgspec.to_builtins(identity) | msgspec.to_builtins(header))
-        with atomic_write(path) as output:
+        with atomic_write(path, self.mode) as output:
             np.savez_compressed(output.file, header=np.frombuffer(text, np.uint8), **arrays)
             output.file.flush()
             with suppress(OSError):  # a pipe cannot be synced
@@ -107,6 +108,10 @@ class Format(NamedTuple, Generic[H]):
                 text = bytes(members["header"].data)
                 version = self._version_of(text, name)
                 yield Contents(version, text, self.header_type, members)
+        except MemoryError as error:
+            if math.prod(getattr(error, "shape", ())) > MAX_BYTES:  # numpy's tells the size that was asked for
+                raise InputError(name, f"damaged {self.kind}: an array claims to be larger than its file") from error
+            raise InputError(name, f"out of memory while loading the {self.kind}") from error
         except DAMAGE as error:
             raise InputError(name, f"damaged {self.kind}: {error}") from error
 

@@ -3,8 +3,11 @@
 import os
 import re
 import struct
+from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
+
+from trafficd.storage.compression import CompressionError, open_unpacked
 
 # pcap's magic numbers: with microseconds, with nanoseconds, and Kuznetzov's modified format.
 PCAP_MICRO, PCAP_NANO, PCAP_MODIFIED = 0xA1B2C3D4, 0xA1B23C4D, 0xA1B2CD34
@@ -13,8 +16,10 @@ PCAP_BYTE_ORDERS = {  # by a file's first four bytes, as `struct` writes them
 }
 PCAPNG_MAGIC = b"\n\r\r\n"
 CAPTURE_MAGICS = {*PCAP_BYTE_ORDERS, PCAPNG_MAGIC}
-CAPTURE_NAME = re.compile(r"\.(pcap|pcapng|cap)\d*(\.gz)?$", re.IGNORECASE)  # tcpdump numbers rotated files
+COMPRESSED_SUFFIX = r"(\.(gz|zstd?|lz4|xz|bz2))?"
+CAPTURE_NAME = re.compile(rf"\.(pcap|pcapng|cap)\d*{COMPRESSED_SUFFIX}$", re.IGNORECASE)  # tcpdump numbers its files
 ZIP_MAGIC = b"PK\3\4"
+START_LENGTH = 512  # bytes: enough to tell text from binary data
 PAGE_START = b"<!doctype html"
 TUNED_HEADING = b"# From `trafficd tune`, for `trafficd train --config`.\n"
 
@@ -29,13 +34,23 @@ class FileKind(Enum):
     OTHER = auto()
 
 
+def content_start(path: Path) -> bytes:
+    """A file's first bytes once any compression is undone or, if that fails, as they are."""
+    with suppress(CompressionError), open_unpacked(path) as content:
+        return content.read(START_LENGTH)
+    with path.open("rb") as file:
+        return file.read(START_LENGTH)
+
+
 def kind_of(path: Path) -> FileKind:
     """What an existing file holds. One that may not be read is known by its name alone."""
     start = b""
     if os.access(path, os.R_OK):
         with path.open("rb") as file:
             start = file.read(len(TUNED_HEADING))
-    if start[:4] in CAPTURE_MAGICS or CAPTURE_NAME.search(path.name):
+        if content_start(path)[:4] in CAPTURE_MAGICS:
+            return FileKind.CAPTURE
+    if CAPTURE_NAME.search(path.name):
         return FileKind.CAPTURE
     if start.startswith(ZIP_MAGIC):
         return FileKind.ARCHIVE

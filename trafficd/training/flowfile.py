@@ -1,6 +1,7 @@
 """Flow files: JSON Lines of label, group, sizes and gaps, plain or gzipped. `docs/commands.md` has the format."""
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from pathlib import Path
@@ -16,11 +17,13 @@ from trafficd.core.errors import InputError
 from trafficd.core.sequences import DataPacket, Ending, Traits, make_sequence
 from trafficd.core.verdicts import UnknownReason
 from trafficd.protocols import MAX_LABEL_LENGTH, TCP, TRANSPORT_NAMES, parse_transport
+from trafficd.storage.formats import COMPRESSED_SUFFIX
 from trafficd.storage.text import read_lines
 from trafficd.training.examples import Example, sequences_of
 from trafficd.training.labels import canonical
 
 VERSION = 2  # which adds all that version 1 could not hold: other transports, and connections seen in part
+FLOW_FILE_NAME = re.compile(rf"\.(jsonl|ndjson|json){COMPRESSED_SUFFIX}$", re.IGNORECASE)
 LINES_AT_ONCE = 4096  # enough that numpy's cost for each call is small
 GZIP_LEVEL = 2  # of ISA-L's 0 to 3: its default
 MISSED = {display_name(reason): reason for reason in (UnknownReason.MID_STREAM, UnknownReason.ONE_WAY)}
@@ -45,7 +48,7 @@ class Line(msgspec.Struct, kw_only=True):
 
 def is_flow_file(path: Path) -> bool:
     """By its name."""
-    return path.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson", ".json"))
+    return bool(FLOW_FILE_NAME.search(path.name))
 
 
 def read(path: Path) -> Iterator[Example]:

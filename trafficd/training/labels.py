@@ -2,17 +2,26 @@
 
 import functools
 import itertools
+import logging
 import math
+import re
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from trafficd.core.errors import InputError
 from trafficd.core.verdicts import CLASSIFIED_NAMES, has_verdict
 from trafficd.logs.connections import LoggedConnection, read_connections
+from trafficd.logs.csv_files import MissingColumns
 from trafficd.logs.values import parse_address, parse_port, parse_time
 from trafficd.protocols import APPLICATIONS, MAX_LABEL_LENGTH, OTHER, UNKNOWN, parse_transport
+from trafficd.storage.paths import files_under, is_hidden
+from trafficd.storage.text import NotText
 
+log = logging.getLogger(__name__)
+
+LIKELY_NAME = re.compile(r"^conn(?!-summary)|^eve|^label|\.csv", re.IGNORECASE)  # of a labels file in a folder
 START_WITHIN = 60.0  # seconds between a row's start and its connection's: room for retried SYNs and rounded times
 EITHER_TRANSPORT = 0  # the proto of a row that names none
 NO_LABEL = {"", "-", "(empty)", "failed", UNKNOWN}  # how Zeek, Suricata and we say so
@@ -41,6 +50,7 @@ class _Claim(NamedTuple):
     label: str
     start: float | None  # Unix seconds
     capture: tuple[str, ...]  # the parts of its path, if it is named
+    folder: Path  # of the labels file, from which that path starts
 
 
 def canonical(label: str) -> str:
@@ -53,23 +63,43 @@ def canonical(label: str) -> str:
 
 
 class Labels:
-    """A labels file, in memory."""
+    """Labels files, in memory."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._folder = path.absolute().parent  # a cluster's workers have another working folder
+    def __init__(self, paths: Sequence[Path]) -> None:
+        """In a folder, files of other kinds are passed over, such as the rest of Zeek's logs."""
+        self.name = ", ".join(map(str, paths))  # for messages
+        self.files: list[Path] = []  # that have been read
         self.matched = 0  # connections that `find` has labelled
         self._claims: dict[ConnectionKey, list[_Claim]] = defaultdict(list)
+        for path in paths:
+            if path.is_dir():
+                self._read_folder(path)
+            else:
+                self._read(path)
+                self.files.append(path)
+        if not self._claims:
+            raise InputError(self.name, f"found no label of a {CLASSIFIED_NAMES} connection")
+
+    def _read_folder(self, folder: Path) -> None:
+        for file in files_under(folder):
+            try:
+                if not is_hidden(file, folder) and self._read(file):
+                    self.files.append(file)
+            except (MissingColumns, NotText) as error:
+                if LIKELY_NAME.search(file.name):
+                    log.warning("%s; it was left out", error)
+
+    def _read(self, path: Path) -> bool:
+        """Returns whether the file has any rows."""
+        folder, number = path.absolute().parent, 0  # a cluster's workers have another working folder
         for number, row in read_connections(path):
             try:
-                self._add(row)
+                self._add(row, folder)
             except ValueError as error:
                 raise InputError(path, f"line {number}: {error}") from error
-        if not self._claims:
-            raise InputError(path, f"it labels no {CLASSIFIED_NAMES} connection")
+        return number > 0
 
-    def _add(self, row: LoggedConnection) -> None:
-
+    def _add(self, row: LoggedConnection, folder: Path) -> None:
         label = canonical(row.label)
         if len(label) > MAX_LABEL_LENGTH:
             raise ValueError(f"the label is longer than {MAX_LABEL_LENGTH} characters")
@@ -77,7 +107,7 @@ class Labels:
         if label and proto is not None and (proto == EITHER_TRANSPORT or has_verdict(proto)):
             client = int(parse_address(row.src_ip)), parse_port(row.src_port)
             server = int(parse_address(row.dest_ip)), parse_port(row.dest_port)
-            claim = _Claim(label, parse_time(row.start), _path_parts(row.capture))
+            claim = _Claim(label, parse_time(row.start), _path_parts(row.capture), folder)
             self._claims[ConnectionKey(*client, *server, proto)].append(claim)
 
     def find(self, capture: Path, key: ConnectionKey, start: float) -> str:
@@ -88,28 +118,29 @@ class Labels:
             self.matched += 1
             return claims[0].label
         if any(claim.capture for claim in claims):
-            fits = [self._fit(claim.capture, capture) for claim in claims]
+            fits = [_fit(claim, capture) for claim in claims]
             claims = [claim for claim, fit in zip(claims, fits, strict=True) if fit > 0 and fit == max(fits)]
         distances = [START_WITHIN if claim.start is None else abs(claim.start - start) for claim in claims]
         labels = {claim.label for claim, distance in zip(claims, distances, strict=True) if distance == min(distances)}
         if len(labels) > 1:
             which = f"the connection from port {key.client_port} to {key.server_port}"
-            raise InputError(self.path, f"{which} is {' and '.join(sorted(labels))}; add `start` or `capture`")
+            raise InputError(self.name, f"{which} is {' and '.join(sorted(labels))}; add `start` or `capture`")
         self.matched += len(labels)
         return labels.pop() if labels else ""
 
     def _claims_on(self, key: ConnectionKey) -> list[_Claim]:
         return self._claims.get(key) or self._claims.get(key.reversed, [])
 
-    def _fit(self, named: tuple[str, ...], capture: Path) -> float:
-        """A row's path starts from the labels file. Failing that, the captures have moved, and its end counts."""
-        if not named:
-            return FITS_ANY
-        there = self._folder.joinpath(*named)
-        if there.exists() and there.samefile(capture):
-            return FITS_EXACTLY
-        pairs = zip(reversed(named), reversed(capture.absolute().parts), strict=False)
-        return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+def _fit(claim: _Claim, capture: Path) -> float:
+    """A row's path starts from its labels file. Failing that, the captures have moved, and its end counts."""
+    if not claim.capture:
+        return FITS_ANY
+    there = claim.folder.joinpath(*claim.capture)
+    if there.exists() and there.samefile(capture):
+        return FITS_EXACTLY
+    pairs = zip(reversed(claim.capture), reversed(capture.absolute().parts), strict=False)
+    return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
 @functools.lru_cache(maxsize=1 << 10)  # rows come capture by capture

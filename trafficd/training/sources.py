@@ -17,7 +17,7 @@ from trafficd.core.sequences import DataPacket, Traits
 from trafficd.core.times import SECOND
 from trafficd.core.verdicts import CLASSIFIED_NAMES, has_verdict
 from trafficd.engine.assembler import FlowAssembler
-from trafficd.protocols import runs_on
+from trafficd.protocols import KNOWN_NAMES, our_name, runs_on
 from trafficd.training import flowfile
 from trafficd.training.examples import Example, Examples
 from trafficd.training.labels import ConnectionKey, Labels, canonical
@@ -63,11 +63,12 @@ def _keys(rows: Rows[FlowRow]) -> Iterator[ConnectionKey]:
     )
 
 
-def find_inputs(paths: Sequence[Path], labels: Path | None = None) -> list[Path]:
-    """As `find_captures`, but a folder's flow files count too, unless one is the labels file."""
+def find_inputs(paths: Sequence[Path], labels_files: Sequence[Path] = ()) -> list[Path]:
+    """As `find_captures`, but a folder's flow files count too, unless they are labels files."""
+    taken = {file.resolve() for file in labels_files}
 
     def is_wanted(file: Path) -> bool:
-        return ".jsonl" in file.name.lower() and flowfile.is_flow_file(file) and not (labels and file.samefile(labels))
+        return ".jsonl" in file.name.lower() and flowfile.is_flow_file(file) and file.resolve() not in taken
 
     return find_captures(paths, also=is_wanted)
 
@@ -93,6 +94,8 @@ def examples_in(
         connections.reader.progress(path.stat().st_size)
         return
     folder = canonical(path.absolute().parent.resolve().name)
+    if folder.lower() in KNOWN_NAMES:
+        folder = our_name(folder.lower())
     for key, start, packets, traits in connections.read(path):
         by_folder = folder if runs_on(folder, key.proto) else ""
         yield Example(labels.find(path, key, start) if labels else by_folder, group, packets, traits)
@@ -101,7 +104,7 @@ def examples_in(
 def require_match(labels: Labels, files: Sequence[Path], matched: int) -> None:
     """Raise an `InputError` if there were captures, and the labels fitted none of their connections."""
     if not matched and not all(map(flowfile.is_flow_file, files)):
-        raise InputError(labels.path, "no row matches a connection by its ports, `start` and `capture`")
+        raise InputError(labels.name, "no row matches a connection by its ports, `start` and `capture`")
 
 
 def usable(read: Iterable[Example], source: Path) -> Examples:

@@ -1,69 +1,41 @@
 """Labels from tshark's dissectors, which read the payload that trafficd itself never does."""
 
 import csv
-import functools
 import io
 import logging
 import math
 import os
 import shutil
+import subprocess
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
-
-import pyshark
-from pyshark.capture.capture import TSharkCrashException
-from pyshark.tshark.output_parser.tshark_xml import TsharkXmlParser
-from pyshark.tshark.tshark import get_tshark_version
+from typing import IO, cast
 
 from trafficd.config import Timeouts
 from trafficd.core.errors import InputError
 from trafficd.core.packets import ACK, SYN
 from trafficd.protocols import our_name
 from trafficd.storage.atomic import atomic_write
+from trafficd.storage.compression import CompressionError, open_unpacked
 from trafficd.storage.paths import STDIO
 
 log = logging.getLogger(__name__)
 
-# One-line summaries with these columns are many times faster than pyshark's full packets.
-FIELDS = {
-    "src": "%uns",
-    "dest": "%und",
-    "sport": "%uS",
-    "dport": "%uD",
-    "stream": "%Cus:tcp.stream",
-    "datagrams": "%Cus:udp.stream",
-    "epoch": "%Cus:frame.time_epoch",
-    "bits": "%Cus:tcp.flags",
-    "layers": "%Cus:frame.protocols",
-    "proof": "%Cus:tls.record.length or http.request.version or http.response.version",
-}
 # SYNs, each side's first 8,000 bytes, by when a protocol has shown itself, and datagrams.
 SEGMENTS = "tcp.flags.syn == 1 || (tcp.len > 0 && tcp.seq < 8000 && !_ws.malformed)"
 OPENING = f"!icmp && !icmpv6 && ({SEGMENTS} || (udp && !tcp && !_ws.malformed))"
+FIELDS = (
+    *("frame.time_epoch", "frame.protocols", "ip.src", "ip.dst", "ipv6.src", "ipv6.dst"),
+    *("tcp.stream", "tcp.srcport", "tcp.dstport", "tcp.flags", "udp.stream", "udp.srcport", "udp.dstport"),
+)
+PROOFS = ("tls.record.length", "http.request.version", "http.response.version")  # more fields
 IDLE = Timeouts().datagram  # seconds of silence after which a flow table, unlike tshark, begins a new UDP flow
 CARRIERS = {"data", "udpencap", "nbss", "tpkt", "cotp", "tcpcl"}  # layers that name no application
 TUNNELLED = {"eth", "ip", "ipv6"}
 NEED_PROOF = {"tls", "http"}  # tshark calls anything on their ports a continuation
 COLUMNS = ("capture", "proto", "src_ip", "src_port", "dest_ip", "dest_port", "start", "label")
-
-
-class _SummaryParser(TsharkXmlParser):  # type: ignore[misc]
-    """pyshark 0.6 looks for the column titles again before every summary, and loses packets by it."""
-
-    async def get_packets_from_stream(
-        self, stream: object, existing_data: bytes, got_first_packet: bool = True
-    ) -> object:
-        self._parse_summaries = not self._psml_structure
-        return await super().get_packets_from_stream(stream, existing_data, got_first_packet)
-
-
-class _Summaries(pyshark.FileCapture):  # type: ignore[misc]
-    """A capture that uses that parser."""
-
-    _get_tshark_version = staticmethod(functools.cache(get_tshark_version))  # or tshark is asked for every file
-
-    def _setup_tshark_output_parser(self) -> _SummaryParser:
-        return _SummaryParser()
 
 
 def require_tshark() -> None:
@@ -77,40 +49,54 @@ def require_tshark() -> None:
 
 def dissect(capture: Path) -> Iterator[dict[str, str]]:
     """A row for each UDP flow, and each connection with its SYN, whose protocol tshark names. The first name holds."""
-    columns = ",".join(f'"{name}","{form}"' for name, form in FIELDS.items())
     rows: list[dict[str, str]] = []
     open_rows: dict[tuple[str, str], dict[str, str]] = {}  # by transport and tshark's number for the flow
     last_heard: dict[tuple[str, str], float] = {}
-    packets = _Summaries(
-        str(capture.absolute()),
-        keep_packets=False,
-        only_summaries=True,
-        display_filter=OPENING,
-        custom_parameters=["-o", f"gui.column.format:{columns}"],
-    )
-
-    def note(packet: pyshark.packet.packet_summary.PacketSummary) -> None:
-        time = float(packet.epoch)
-        if packet.bits:
-            key = "TCP", packet.stream
-            flags = int(packet.bits.split(",")[-1], 16)  # of the innermost header
-            is_first = (flags & (SYN | ACK)) == SYN and key not in open_rows
+    for packet in _packets(capture):
+        time, layers = float(packet["frame.time_epoch"] or 0), packet["frame.protocols"]
+        transport = "tcp" if packet["tcp.flags"] else "udp"
+        key = transport, packet[f"{transport}.stream"]
+        if transport == "tcp":
+            is_first = (int(packet["tcp.flags"], 16) & (SYN | ACK)) == SYN and key not in open_rows
         else:
-            key = "UDP", packet.datagrams
             is_first = time - last_heard.get(key, -math.inf) > IDLE
             last_heard[key] = time
         if is_first:
-            ends = {"src_ip": packet.src, "src_port": packet.sport, "dest_ip": packet.dest, "dest_port": packet.dport}
-            open_rows[key] = {"proto": key[0], **ends, "start": f"{time:.6f}", "label": ""}
+            network = "ipv6" if layers.rfind(":ipv6:") > layers.rfind(":ip:") else "ip"
+            open_rows[key] = {
+                "proto": transport.upper(),
+                "src_ip": packet[f"{network}.src"],
+                "src_port": packet[f"{transport}.srcport"],
+                "dest_ip": packet[f"{network}.dst"],
+                "dest_port": packet[f"{transport}.dstport"],
+                "start": f"{time:.6f}",
+                "label": "",
+            }
             rows.append(open_rows[key])
         if (row := open_rows.get(key)) and not row["label"]:
-            row["label"] = _protocol(packet.layers, key[0].lower(), bool(packet.proof))
-
-    try:
-        packets.apply_on_packets(note)
-    except TSharkCrashException:
-        log.warning("%s: tshark stopped before the end", capture)
+            row["label"] = _protocol(layers, transport, proven=any(packet[field] for field in PROOFS))
     return (row for row in rows if row["label"])
+
+
+def _packets(capture: Path) -> Iterator[dict[str, str]]:
+    """The fields of the packets that open flows, each from its innermost header.
+
+    tshark is fed through a pipe, since it knows fewer compressions than we do.
+    """
+    fields = (*FIELDS, *PROOFS)
+    command = ["tshark", "-n", "-r", "-", "-Y", OPENING, "-T", "fields", "-E", "occurrence=l"]
+    command += [f"-e{field}" for field in fields]
+    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as table, open_unpacked(capture) as content:
+        with (
+            suppress(BrokenPipeError),
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=table, stderr=subprocess.DEVNULL) as process,
+            suppress(CompressionError),  # our own reader has reported it
+        ):
+            shutil.copyfileobj(content, cast(IO[bytes], process.stdin))
+        if process.wait():
+            log.warning("%s: tshark stopped before the end", capture)
+        table.seek(0)
+        yield from csv.DictReader(table, fields, restval="", delimiter="\t", quoting=csv.QUOTE_NONE)
 
 
 def _protocol(layers: str, transport: str, proven: bool) -> str:
