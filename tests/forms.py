@@ -73,7 +73,7 @@ LINKS = {
     "802.1br": (1, lambda p: typed(0x893F, bytes(6) + typed_ip(p))),
     "hsr": (1, lambda p: typed(0x892F, bytes(4) + typed_ip(p))),
     "cisco metadata": (1, lambda p: typed(0x8909, b"\1\1\0\1\0\7" + typed_ip(p))),
-    "fabricpath": (1, lambda p: typed(0x8903, b"\0\x60" + bytes(ether() / p))),
+    "fabricpath": (1, lambda p: typed(0x8903, b"\0\x60" + bytes(ether() / p) + bytes(4))),
     "802.1ah": (1, lambda p: typed(0x88E7, b"\0\0\0\7" + bytes(ether() / p))),
     "trill": (1, lambda p: typed(0x22F3, b"\0\x20\0\1\0\2" + bytes(ether() / p))),
     "nsh": (1, lambda p: typed(0x894F, b"\x0f\xc6\1\3" + bytes(20) + bytes(ether() / p))),
@@ -103,7 +103,7 @@ LINKS = {
     "nflog big-endian": (239, lambda p: nflog(p, ">")),
     "ppp": (9, lambda p: b"\xff\x03" + ppp(p)),
     "cisco hdlc": (104, lambda p: struct.pack(">BBH", 15, 0, ethertype(p)) + bytes(p)),
-    "fddi": (10, lambda p: bytes(13) + bytes(snap(p))),
+    "fddi": (10, lambda p: b"\x50" + bytes(12) + bytes(snap(p))),
     "802.11": (105, lambda p: Dot11(type=2, FCfield=1, **MACS) / snap(p)),
     "radiotap": (
         127,

@@ -172,11 +172,17 @@ ALERT = {
     "proto": "TCP",
     "alert": {"signature_id": 1},
 }
+
+
+def labels(path):
+    return Labels([path])
+
+
 TEXTS = [
-    (Labels, f"{HEADER},start,capture\n{ROW},ssh,100.5,a.pcap\n"),
-    (Labels, json.dumps(ZEEK)),
-    (Labels, json.dumps(EVE | {"app_proto": "ssh"})),
-    (Labels, "#fields\t" + "\t".join(ZEEK) + "\n" + "\t".join(map(str, ZEEK.values()))),
+    (labels, f"{HEADER},start,capture\n{ROW},ssh,100.5,a.pcap\n"),
+    (labels, json.dumps(ZEEK)),
+    (labels, json.dumps(EVE | {"app_proto": "ssh"})),
+    (labels, "#fields\t" + "\t".join(ZEEK) + "\n" + "\t".join(map(str, ZEEK.values()))),
     (read_alerts, '01/02-07:09:07.000123 [**] [1:3:1] "x" [**] [Priority: 2] {TCP} ::1:40001 -> ::2:443\n'),
     (
         read_alerts,

@@ -9,6 +9,7 @@ import subprocess
 
 import lz4.frame
 import pytest
+from forms import snap
 from running import need, records, trafficd
 from traffic import (
     SIZES,
@@ -184,7 +185,7 @@ def test_a_folder_names_what_it_leaves_out(tmp_path, caplog):
 
 def test_the_advice_for_an_unknown_link_works(tmp_path):
     need("tshark")
-    (tmp_path / "a.pcap").write_bytes(pcap(framed(conversation(), lambda p: b"\1\2" + bytes(22) + bytes(p)), 226))
+    (tmp_path / "a.pcap").write_bytes(pcap(framed(conversation(), snap), 100))
     advice = trafficd("replay", tmp_path / "a.pcap", status=1).stderr.split("`")[1]
     subprocess.run(advice.replace("FILE", "a.pcap").split(), cwd=tmp_path, check=True, capture_output=True)
     assert sequences((tmp_path / "ip.pcapng").read_bytes()) == [SIZES]

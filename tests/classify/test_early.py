@@ -47,8 +47,8 @@ def test_a_udp_flow_is_decided_while_open_but_a_lone_exchange_is_not(tmp_path):
 
 
 def test_a_packet_that_comes_after_the_verdict_but_belongs_before_it_counts(tmp_path):
-    packets = conversation([-56, -3000, 18, -22, 35, -14])
-    packets.append(packets.pop(3))
+    packets = conversation(MAIL)
+    packets = packets[:4] + packets[9:] + packets[4:9]
     early, final = verdicts(tmp_path, packets, True)
     assert early != final == verdicts(tmp_path, packets, False)[1]
 

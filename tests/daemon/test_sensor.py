@@ -226,8 +226,13 @@ def test_a_filter_that_suits_only_some_interfaces_is_applied_to_none(network):
 
 def test_a_long_transfer_is_counted_as_it_passes(network):
     sensor = network.sensor("-i lo --eve eve.json --filter udp")
-    code = "import socket, time\ns = socket.socket(type=socket.SOCK_DGRAM)\nfor _ in range(50): s.sendto(bytes(172), ('127.0.0.1', 9)); time.sleep(0.02)"
-    code = code.replace("\nfor", "; s.bind(('127.0.0.1', 5000))\nfor")
+    code = """if True:
+        import socket, time
+        sender = socket.socket(type=socket.SOCK_DGRAM)
+        sender.bind(('127.0.0.1', 5000))
+        for _ in range(50):
+            sender.sendto(bytes(172), ('127.0.0.1', 9))
+            time.sleep(0.02)"""
 
     def total(name):
         return sum(

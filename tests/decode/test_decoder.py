@@ -178,7 +178,7 @@ def test_a_ping_and_its_reply_are_one_flow():
 def test_tshark_finds_the_same_segment_in_every_form(tmp_path):
     need("tshark")
     forms = LINKS | {name: (1, lambda p, wrap=wrap: ether() / wrap(p)) for name, wrap in TUNNELS.items()}
-    del forms["nflog big-endian"]  # a file has one byte order
+    del forms["nflog big-endian"], forms["pseudowire"]  # a file has one byte order; tshark guesses by known vendors
     content = b"".join(
         section() + interface(link) + enhanced(*framed(conversation()[3:4], wrap)) for link, wrap in forms.values()
     )

@@ -23,7 +23,7 @@ def test_every_reported_capture_gives_its_two_flows(cases):
     labels = {
         file.name: [f["trafficd"]["label"] for f in replay_files([file]).flows] for file in (cases / "flows").iterdir()
     }
-    assert labels == dict.fromkeys(labels, ["ssh", "tls"]) != {}
+    assert labels == {name: ["ssh", "tls"] for name in labels} != {}
 
 
 def test_every_reported_labels_file_gives_its_labels(cases):

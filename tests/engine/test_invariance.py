@@ -104,7 +104,8 @@ def test_any_combination_of_a_taps_faults(name, skew, lost, cut, strays, repeats
             if place == i and sent and frozenset((packet.sport, packet.dport)) not in closing:
                 numbers = {"seq": (packet.seq + ahead) % 2**32, "ack": packet.ack}
                 sent.append(
-                    IP(src=packet.src, dst=packet.dst) / TCP(packet.sport, packet.dport, flags=flags, **numbers)
+                    IP(src=packet.src, dst=packet.dst)
+                    / TCP(sport=packet.sport, dport=packet.dport, flags=flags, **numbers)
                 )
         delay = abs(skew) / 1000 if (packet.sport > packet.dport) == (skew < 0) else 0
         frames += [Frame(time + delay, bytes(each)[:cut]) for each in sent]

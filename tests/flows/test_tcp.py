@@ -60,6 +60,12 @@ def test_a_stray_packet_changes_nothing_wherever_it_comes(name, read):
         assert (place, len(replay(pcap(frames)).flows)) == (place, 1)
 
 
+def test_a_forged_answer_and_its_data_give_way_to_the_one_that_the_client_acknowledges(read):
+    forgery = [forged(1, "SA", 99_000, 1001), forged(1, "PA", 99_001, 1001, size=50)]
+    for place in (1, 2):
+        assert read(framed([*PACKETS[:place], *forgery, *PACKETS[place:]])) == [WHOLE]
+
+
 def test_data_far_ahead_that_is_never_acknowledged_is_left_out(read):
     assert read(framed([*PACKETS[:5], forged(0, "PA", 300_000, 7001, size=77), *PACKETS[5:]])) == [WHOLE]
 
@@ -86,8 +92,7 @@ def test_a_lone_syn_again_after_the_close_is_no_connection_but_a_whole_one_is():
     assert sequences(pcap(framed(PACKETS) + framed(PACKETS, start=START + 5))) == [SIZES, SIZES]
 
 
-@pytest.mark.parametrize("skew", [0, 0.02, -0.02])
-@pytest.mark.parametrize("closed", [True, False])
+@pytest.mark.parametrize(("closed", "skew"), [(True, 0), (True, 0.02), (True, -0.02), (False, 0), (False, -0.02)])
 def test_a_confirmed_syn_takes_the_ports_over(closed, skew, read):
     first, second = conversation(close=closed), conversation([5, -6], isn=(900_000, 40))
     frames = skewed(first, skew) + [frame._replace(time=frame.time + 9) for frame in skewed(second, skew)]

@@ -195,6 +195,7 @@ def wifi(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
     kind, flags = u8(frame, at), u8(frame, at + 1)
     if cursor.swapped:
         kind, flags = flags, kind
+        cursor.swapped = False
     if ((kind >> 2) & 3) != WIFI_DATA or kind & WIFI_EMPTY:
         return Layer.NOT_IP
     if flags & WIFI_PROTECTED:

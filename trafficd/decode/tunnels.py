@@ -186,5 +186,7 @@ def capwap(frame: Array, cursor: Cursor) -> Layer:
     """RFC 5415's data channel, from an access point to its controller. Cisco's swap the frame's first two bytes."""
     is_native = be32(frame, cursor.at) & CAPWAP_NATIVE
     cursor.at += _capwap_size(frame, cursor.at)
+    if not is_native:
+        return Layer.ETHERNET
     cursor.swapped = (u8(frame, cursor.at) & 15) != WIFI_DATA_FRAME
-    return Layer.WIFI if is_native else Layer.ETHERNET
+    return Layer.WIFI

@@ -13,8 +13,9 @@ class Trust(IntEnum):
 
     NONE = 0
     PEER = 1  # only the other side's acknowledgement
-    SENDER = 2  # only a packet of its own
-    CONFIRMED = 3  # two packets agree
+    SENDER = 2  # only its own packets
+    DISPUTED = 3  # the same, but its SYNs disagree
+    CONFIRMED = 4  # both sides agree
 
 
 class TcpState(Row):
@@ -28,11 +29,12 @@ class TcpState(Row):
     # Seconds. Each counts only once the flag is among the side's `FlowRow.tcp_flags`.
     first_syn: Pair[Float32]
     first_ack: Pair[Float32]
-    first_close: Pair[Float32]  # a FIN or RST
+    closed_at: Float32  # the first FIN or RST of either side
     skew: Float32  # seconds by which the server's packets are stamped late; negative if the client's are
 
     advances: Pair[Int16]  # segments that have moved its `reach`
     trust: Pair[UInt8]  # a `Trust`
+    closer: UInt8  # the side that sent that
     plain_ack: Bool  # either side has sent an ACK without SYN or RST
     has_rival: Bool  # a SYN waits in `TableMemory.rivals`
 

@@ -14,6 +14,7 @@ from trafficd.core.rows import Array, Rows
 from trafficd.core.times import SECOND
 from trafficd.flows.entry import FlowEntry, Segment, TcpState, Trust
 from trafficd.flows.numbers import MAX_JUMP, MAX_SKEW, WINDOW, age_at, distance, first_byte, has_handshake
+from trafficd.flows.segments import forget_side
 
 GIVEN_UP = SECOND  # of silence, after which an attempt to connect has no claim to its ports
 
@@ -55,8 +56,8 @@ def relation_of(entry: FlowEntry, side: int, syn: Packet) -> Relation:
         return Relation.RIVAL if may_start_again else Relation.PART
     if is_first and is_known and 0 <= behind <= WINDOW:  # it was overtaken
         return Relation.PART
-    if is_closed:
-        return Relation.SUCCESSOR
+    if is_closed:  # but one direction's last packets may still be to come
+        return Relation.SUCCESSOR if syn.time - flow.end > MAX_SKEW * SECOND else Relation.RIVAL
     if _has_worked(flow):
         return Relation.RIVAL
     if not is_known:  # there is no number to compare it with
@@ -79,7 +80,7 @@ def _answers_the_other_side(entry: FlowEntry, side: int, syn_ack: Packet) -> boo
 def confirms(entry: FlowEntry, side: int, packet: Packet, rival: Packet) -> bool:
     """Whether this side's packet shows that the flow's rival has opened a new connection."""
     flow, tcp, flags = entry.flow, entry.tcp, packet.tcp_flags
-    has_nothing_to_lose = not _has_worked(flow)
+    has_nothing_to_lose = flow.state == FlowState.CLOSED or not _has_worked(flow)
     if is_from_same_sender(packet, rival):
         if flags & SYN:  # yet another attempt
             return has_nothing_to_lose and packet.seq != rival.seq and first_byte(packet) != tcp.origin[side]
@@ -115,12 +116,12 @@ def synchronise(entry: FlowEntry, side: int, syn: Packet, segments: Rows[Segment
         entry.events.opening_flags = syn.tcp_flags
 
     is_first, behind = not flow.tcp_flags[side] & SYN, distance(tcp.origin[side], first_byte(syn))
-    if tcp.trust[side] == Trust.NONE or (is_first and _is_unsettled(tcp, side)):
+    if tcp.trust[side] == Trust.NONE:
         _set_origin(tcp, side, first_byte(syn), Trust.SENDER)
     elif is_first and 0 <= behind <= WINDOW:
         _rebase(entry, side, behind, segments)
-    elif behind != 0 and _is_unsettled(tcp, side):  # two answers, of which the client will acknowledge one
-        tcp.trust[side] = Trust.NONE
+    elif behind != 0 and tcp.trust[side] == Trust.SENDER:  # two answers, of which the client will acknowledge one
+        tcp.trust[side] = Trust.DISPUTED
 
     other = 1 - side
     if syn.tcp_flags & ACK:
@@ -132,28 +133,37 @@ def synchronise(entry: FlowEntry, side: int, syn: Packet, segments: Rows[Segment
 
 
 @routine
-def settle_origins(entry: FlowEntry, side: int, packet: Packet) -> None:
-    """Take in a packet that is no SYN. Until an origin is confirmed, one that contradicts it has the last word."""
-    tcp, other, is_reset = entry.tcp, 1 - side, (packet.tcp_flags & RST) != 0
-    if _is_unsettled(tcp, side) and not is_reset:
-        is_near = -1 <= distance(packet.seq, tcp.origin[side]) <= WINDOW  # a keep-alive is one behind
-        if tcp.trust[side] != Trust.NONE and is_near:
-            tcp.trust[side] = Trust.CONFIRMED
-        else:
-            _set_origin(tcp, side, packet.seq, Trust.SENDER)
-
-    if _is_unsettled(tcp, other) and packet.tcp_flags & ACK:
-        is_near = 0 <= distance(packet.ack, tcp.origin[other]) <= MAX_JUMP
-        if tcp.trust[other] == Trust.NONE or not (is_near or is_reset):
-            _set_origin(tcp, other, packet.ack, Trust.PEER)
-        elif tcp.trust[other] == Trust.SENDER and is_near:
-            tcp.trust[other] = Trust.CONFIRMED
+def settle_origins(entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segment]) -> None:
+    """Take in a packet that is no SYN. It confirms each origin that it agrees with, and may replace one that is not."""
+    if not packet.tcp_flags & RST:
+        _take_senders_word(entry, side, packet.seq)
+    if packet.tcp_flags & ACK and (not packet.tcp_flags & RST or entry.tcp.trust[1 - side] == Trust.NONE):
+        _take_peers_word(entry, 1 - side, packet.ack, segments)
 
 
 @inline
-def _is_unsettled(tcp: TcpState, side: int) -> bool:
-    """Whether its origin may still be replaced: nothing has confirmed it, and no data rests on it."""
-    return bool(tcp.trust[side] != Trust.CONFIRMED and tcp.reach[side] == 0)
+def _take_senders_word(entry: FlowEntry, side: int, seq: int) -> None:
+    tcp, trust = entry.tcp, entry.tcp.trust[side]
+    is_near = -1 <= distance(seq, tcp.origin[side]) <= WINDOW  # a keep-alive is one behind
+    if trust == Trust.PEER and is_near:
+        tcp.trust[side] = Trust.CONFIRMED
+    elif trust in (Trust.NONE.value, Trust.PEER.value):
+        _set_origin(tcp, side, seq, Trust.SENDER)
+    elif trust == Trust.DISPUTED and not tcp.reach[side]:
+        _set_origin(tcp, side, seq, Trust.DISPUTED)
+
+
+@inline
+def _take_peers_word(entry: FlowEntry, side: int, ack: int, segments: Rows[Segment]) -> None:
+    """Data that is not in dispute keeps its origin, since a firewall between two taps may shift all the numbers."""
+    tcp, trust = entry.tcp, entry.tcp.trust[side]
+    limit = tcp.reach[side] if trust == Trust.DISPUTED else tcp.reach[side] + MAX_JUMP
+    if trust != Trust.NONE and 0 <= distance(ack, tcp.origin[side]) <= limit:
+        if trust != Trust.PEER:
+            tcp.trust[side] = Trust.CONFIRMED
+    elif trust == Trust.DISPUTED or (trust != Trust.CONFIRMED and not tcp.reach[side]):
+        forget_side(entry, side, segments)
+        _set_origin(tcp, side, ack, Trust.PEER)
 
 
 @inline
@@ -167,7 +177,8 @@ def _rebase(entry: FlowEntry, side: int, shift: int, segments: Rows[Segment]) ->
     """The side's first byte lies `shift` bytes before the first that was seen."""
     tcp = entry.tcp
     tcp.origin[side] -= shift
-    tcp.trust[side] = Trust.CONFIRMED
+    if tcp.trust[side] == Trust.PEER:
+        tcp.trust[side] = Trust.CONFIRMED
     if tcp.reach[side]:
         tcp.reach[side] += shift
     for segment in segments[: entry.flow.data_packets]:
@@ -192,9 +203,10 @@ def _swap_sides(entry: FlowEntry, segments: Rows[Segment]) -> None:
     _swap(tcp.latest_ack)
     _swap(tcp.first_syn)
     _swap(tcp.first_ack)
-    _swap(tcp.first_close)
+
     _swap(tcp.advances)
     _swap(tcp.trust)
+    tcp.closer = 1 - tcp.closer
     entry.events.opener = 1 - entry.events.opener
     for segment in segments[: flow.data_packets]:
         segment.side = 1 - segment.side

@@ -5,7 +5,7 @@ from trafficd.core.packets import ACK, Packet
 from trafficd.core.rows import Rows
 from trafficd.core.times import SECOND
 from trafficd.flows.entry import FlowEntry, Segment
-from trafficd.flows.numbers import MAX_JUMP, acknowledged_by, distance, first_byte, time_sent
+from trafficd.flows.numbers import MAX_JUMP, WINDOW, acknowledged_by, distance, first_byte, time_sent
 
 MAX_OFFSET = 1 << 30  # so that sums of offsets fit in 32 bits
 LATE_FACTOR = 3  # a side's holes may be filled until it has sent this many times the packet cap: a round trip or so
@@ -28,7 +28,8 @@ def add_segment(entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segm
         return
     start = distance(first_byte(packet), tcp.origin[side])
     end = start + packet.size
-    if start > tcp.reach[side] + MAX_JUMP or not 0 < end < MAX_OFFSET:
+    goes_on = first_byte(packet) == tcp.next_seq[side]  # so a leap is believed only once a second packet bears it out
+    if start > tcp.reach[side] + (MAX_JUMP if goes_on else WINDOW) or not 0 < end < MAX_OFFSET:
         return
     if start >= tcp.reach[side]:
         _insert(entry, side, packet, segments, entry.flow.data_packets, start, end)
@@ -37,6 +38,20 @@ def add_segment(entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segm
     if end > tcp.reach[side]:
         tcp.reach[side] = end
         tcp.advances[side] += 1
+
+
+@routine
+def forget_side(entry: FlowEntry, side: int, segments: Rows[Segment]) -> None:
+    """Remove all that a side has sent."""
+    if not entry.tcp.reach[side]:
+        return
+    kept = 0
+    for i in range(entry.flow.data_packets):
+        if segments[i].side != side:
+            segments[kept] = segments[i]
+            kept += 1
+    entry.flow.data_packets = kept
+    entry.tcp.reach[side] = entry.tcp.advances[side] = entry.early.verdict_places = 0
 
 
 @routine

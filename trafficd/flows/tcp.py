@@ -3,7 +3,7 @@
 from trafficd.core.bits import LOW_32
 from trafficd.core.endpoints import CLIENT, SERVER
 from trafficd.core.flows import FlowState
-from trafficd.core.jit import inline, routine
+from trafficd.core.jit import inline, int64, routine
 from trafficd.core.packets import ACK, FIN, RST, SYN, Packet
 from trafficd.core.rows import Rows
 from trafficd.core.sequences import Ending
@@ -25,7 +25,7 @@ def follow(entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segment])
             _take(entry, side, packet, segments)
     elif not flags & CLOSING or _is_in_window(entry, side, packet):
         if tcp.trust[CLIENT] != Trust.CONFIRMED or tcp.trust[SERVER] != Trust.CONFIRMED:
-            handshake.settle_origins(entry, side, packet)
+            handshake.settle_origins(entry, side, packet, segments)
         _take(entry, side, packet, segments)
 
     from_either = flow.tcp_flags[CLIENT] | flow.tcp_flags[SERVER]
@@ -54,16 +54,16 @@ def _take(entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segment]) 
     if flow.tcp_flags[side] & RST and not flags & RST and _goes_on(entry, side, packet, next_seq):
         flow.tcp_flags[side] &= ~RST  # a side that has reset is silent, so that reset was not its own
     if flags & ~flow.tcp_flags[side]:
-        _note_new_flags(entry, side, packet)
+        _note_new_flags(entry, side, packet, next_seq)
     if flags & RST:
         return
 
+    if packet.size > 0:
+        add_segment(entry, side, packet, segments)
     tcp.plain_ack |= (flags & (SYN | ACK)) == ACK
     tcp.next_seq[side] = next_seq
     if flags & ACK:
         tcp.latest_ack[side] = packet.ack
-    if packet.size > 0:
-        add_segment(entry, side, packet, segments)
 
 
 @inline
@@ -80,12 +80,12 @@ def _goes_on(entry: FlowEntry, side: int, packet: Packet, next_seq: int) -> bool
 
 
 @routine
-def _note_new_flags(entry: FlowEntry, side: int, packet: Packet) -> None:
-    """Keep the times of a side's first SYN, ACK and close."""
+def _note_new_flags(entry: FlowEntry, side: int, packet: Packet, next_seq: int) -> None:
+    """Keep the times of a side's first SYN and ACK, and who closed."""
     flow, tcp = entry.flow, entry.tcp
     new, age = packet.tcp_flags & ~flow.tcp_flags[side], age_at(flow, packet)
-    if new & CLOSING and not flow.tcp_flags[side] & CLOSING:
-        tcp.first_close[side] = age
+    if new & CLOSING and not flow.tcp_flags[side] & CLOSING and _closes_first(entry, side, packet, next_seq):
+        tcp.closer, tcp.closed_at = side, age
     flow.tcp_flags[side] |= new
     if new & SYN:
         tcp.first_syn[side] = age
@@ -96,14 +96,27 @@ def _note_new_flags(entry: FlowEntry, side: int, packet: Packet) -> None:
 
 
 @inline
+def _closes_first(entry: FlowEntry, side: int, packet: Packet, next_seq: int) -> bool:
+    """Whether this FIN or RST was sent before any of the other side's, even one that came first."""
+    flags, tcp, other = entry.flow.tcp_flags, entry.tcp, 1 - side
+    if not flags[other] & CLOSING:
+        return True
+    if flags[other] & FIN and packet.tcp_flags & ACK and packet.ack == tcp.next_seq[other]:
+        return False
+    if packet.tcp_flags & FIN and tcp.latest_ack[other] == next_seq:
+        return True
+    stamped_late_by = tcp.skew if side == SERVER else -tcp.skew
+    return age_at(entry.flow, packet) - stamped_late_by < tcp.closed_at
+
+
+@inline
 def ending(entry: FlowEntry, client: int) -> Ending:
     """Who closed first, and how. `client` is the side that is to be called so."""
-    flags, tcp = entry.flow.tcp_flags, entry.tcp
-    if not (flags[CLIENT] | flags[SERVER]) & CLOSING:
-        return Ending.OPEN
-    closer = CLIENT if flags[CLIENT] & CLOSING else SERVER
-    if flags[SERVER] & CLOSING and tcp.first_close[SERVER] - tcp.skew < tcp.first_close[CLIENT]:
-        closer = SERVER
+    flags, closer = entry.flow.tcp_flags, int64(entry.tcp.closer)
+    if not flags[closer] & CLOSING:  # its reset was forged
+        closer = 1 - closer
     if flags[closer] & FIN:
         return Ending.CLIENT_FIN if closer == client else Ending.SERVER_FIN
-    return Ending.CLIENT_RESET if closer == client else Ending.SERVER_RESET
+    if flags[closer] & RST:
+        return Ending.CLIENT_RESET if closer == client else Ending.SERVER_RESET
+    return Ending.OPEN
