@@ -102,8 +102,9 @@ def test_a_confirmed_syn_takes_the_ports_over(closed, skew, read):
         assert counts == [len(first), len(second)]
 
 
-def test_syns_with_ever_new_numbers_are_attempts_of_their_own():
-    assert len(replay(pcap(framed([forged(0, "S", 10**6 * i) for i in range(1, 21)]))).flows) == 19
+def test_a_flood_of_syns_on_the_same_ports_is_still_seen():
+    result = replay(pcap(framed([forged(0, "S", 10**6 * i) for i in range(1, 3000)], gap=0.001)))
+    assert [alert["trafficd"]["kind"] for alert in result.alerts] == ["syn-flood"]
 
 
 def test_directions_whose_numbers_a_firewall_has_shifted_keep_their_data():

@@ -52,7 +52,7 @@ def relation_of(entry: FlowEntry, side: int, syn: Packet) -> Relation:
     if is_known and behind == 0:
         is_duplicate = is_answer or age_at(flow, syn) - tcp.first_syn[side] <= MAX_SKEW
         return Relation.RIVAL if may_start_again and not is_duplicate else Relation.PART
-    if is_answer and _answers_the_other_side(entry, side, syn):
+    if is_answer and (side == SERVER or is_first) and _answers_the_other_side(entry, side, syn):
         return Relation.RIVAL if may_start_again else Relation.PART
     if is_first and is_known and 0 <= behind <= WINDOW:  # it was overtaken
         return Relation.PART
@@ -82,9 +82,7 @@ def confirms(entry: FlowEntry, side: int, packet: Packet, rival: Packet) -> bool
     flow, tcp, flags = entry.flow, entry.tcp, packet.tcp_flags
     has_nothing_to_lose = flow.state == FlowState.CLOSED or not _has_worked(flow)
     if is_from_same_sender(packet, rival):
-        if flags & SYN:  # yet another attempt
-            return has_nothing_to_lose and packet.seq != rival.seq and first_byte(packet) != tcp.origin[side]
-        goes_on = packet.seq == first_byte(rival) and packet.seq != tcp.next_seq[side] and not flags & RST
+        goes_on = packet.seq == first_byte(rival) and packet.seq != tcp.next_seq[side] and not flags & (SYN | RST)
         needs_no_answer = has_nothing_to_lose or not flow.seen[1 - side] or (flow.tcp_flags[side] & (FIN | RST)) != 0
         return goes_on and needs_no_answer
 

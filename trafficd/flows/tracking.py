@@ -66,6 +66,7 @@ def _hold_rival(table: TableMemory, slot: int, side: int, syn: Packet) -> None:
     entry, rival = table.entries[slot], table.rivals[slot]
     entry.flow.packets[side] += syn.frames
     entry.flow.bytes[side] += syn.length
+    _make_event(table, slot, side, syn)
     is_repeat = entry.tcp.has_rival and syn.seq == rival.seq and handshake.is_from_same_sender(syn, rival)
     if is_repeat and rival.frames < MAX_REPEATS:
         rival.frames += syn.frames
@@ -114,14 +115,20 @@ def _update(table: TableMemory, slot: int, side: int, packet: Packet) -> None:
     elif packet.proto == UDP and packet.size > 0:
         segments.add_datagram(entry, side, packet, table.segments[slot, :])
 
-    if state.wants_events and events.from_later_packet(entry, side, packet, outbox.next_event(table.outbox)):
-        outbox.keep_event(table.outbox, state.clock, state.serial)
+    _make_event(table, slot, side, packet)
     enough_data = MIN_EARLY_DATAGRAMS if packet.proto == UDP else 1
     if state.wants_dirty and flow.data_packets >= enough_data and (packet.size or flow_state == FlowState.CLOSED):
         _mark_dirty(table, slot)
     if flow_state != flow.state or entry.touched != state.second:  # so a busy flow moves only once a second
         queues.unlink(table.queues[flow.state], table.entries, slot)
         _enqueue(table, slot, flow_state)
+
+@inline
+def _make_event(table: TableMemory, slot: int, side: int, packet: Packet) -> None:
+    """If a packet that has been counted to its flow says anything to the detector."""
+    state, entry = table.state, table.entries[slot]
+    if state.wants_events and events.from_later_packet(entry, side, packet, outbox.next_event(table.outbox)):
+        outbox.keep_event(table.outbox, state.clock, state.serial)
 
 
 @inline
