@@ -42,7 +42,11 @@ def verdict(ours: list[int], packets: list[tuple[int, int]]) -> str:
         return "equal"
     if ours == fresh:
         return "equal once repeated bytes are left out"
-    return "the same packets, in the order sent" if sorted(ours) == sorted(fresh) else "different"
+    if sorted(ours) == sorted(fresh):
+        return "the same packets, in the order sent"
+    inferred = Counter(ours) - Counter(fresh)
+    is_kept = len(ours) == CAP or not Counter(fresh) - Counter(ours)  # at the cap, what was missed displaces the last
+    return "more packets, where the tap missed some" if inferred and is_kept else "different"
 
 
 if __name__ == "__main__":

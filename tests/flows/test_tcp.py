@@ -147,6 +147,17 @@ def test_lost_packets_in_a_row_become_one_for_each_side():
     assert sequences(pcap(framed(PACKETS[:4] + PACKETS[8:]))) == [[-21, 940, -1700, 60, -52]]
 
 
+def test_a_long_stretch_may_be_lost_if_the_peer_acknowledges_it():
+    packets = conversation([10, -60_000, -60_000, 20, -30])
+    assert sequences(pcap(framed(packets[:4] + packets[6:]))) == [[10, -120_000, 20, -30]]
+
+
+def test_a_fin_that_is_sent_again_with_the_next_number_is_no_lost_byte():
+    again = PACKETS[-2].copy()
+    again.seq += 1
+    assert sequences(pcap(framed([*PACKETS, again]))) == [SIZES]
+
+
 def test_a_lost_packet_gets_a_time_between_its_neighbours():
     for lost in DATA:
         (gaps,) = sequences(pcap(framed(PACKETS[:lost] + PACKETS[lost + 1 :])), "gap")

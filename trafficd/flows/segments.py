@@ -28,8 +28,8 @@ def add_segment(entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segm
         return
     start = distance(first_byte(packet), tcp.origin[side])
     end = start + packet.size
-    goes_on = first_byte(packet) == tcp.next_seq[side]  # so a leap is believed only once a second packet bears it out
-    if start > tcp.reach[side] + (MAX_JUMP if goes_on else WINDOW) or not 0 < end < MAX_OFFSET:
+    leap = start - tcp.reach[side]
+    if not 0 < end < MAX_OFFSET or leap > MAX_JUMP or (leap > WINDOW and not _is_borne_out(entry, side, packet)):
         return
     if start >= tcp.reach[side]:
         _insert(entry, side, packet, segments, entry.flow.data_packets, start, end)
@@ -38,6 +38,14 @@ def add_segment(entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segm
     if end > tcp.reach[side]:
         tcp.reach[side] = end
         tcp.advances[side] += 1
+
+@inline
+def _is_borne_out(entry: FlowEntry, side: int, packet: Packet) -> bool:
+    """Whether it follows on its side's last packet, or is near what the other side expects."""
+    tcp, other = entry.tcp, 1 - side
+    if first_byte(packet) == tcp.next_seq[side]:
+        return True
+    return (entry.flow.tcp_flags[other] & ACK) != 0 and abs(distance(packet.seq, tcp.latest_ack[other])) <= WINDOW
 
 
 @routine

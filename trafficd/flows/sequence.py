@@ -125,11 +125,10 @@ def _extent(entry: FlowEntry, side: int) -> int:
     if own <= limit:
         extent = max(extent, own)
 
-    # A FIN takes up a number too, and it may be what was missed.
-    may_have_finished = flow.tcp_flags[other] & FIN or extent == tcp.reach[side] + 1
-    if flow.tcp_flags[side] & FIN or (may_have_finished and not flow.tcp_flags[side] & RST):
-        return extent - 1
-    return extent
+    # A FIN takes up a number too, and it may be what was missed. One last byte is likelier to be that than data.
+    if flow.tcp_flags[side] & FIN or (flow.tcp_flags[other] & FIN and not flow.tcp_flags[side] & RST):
+        extent -= 1
+    return extent - 1 if extent == tcp.reach[side] + 1 else extent
 
 
 @inline
