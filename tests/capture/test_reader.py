@@ -179,6 +179,11 @@ def test_a_folder_names_what_it_leaves_out(tmp_path, caplog):
         (folder / name).write_bytes(content)
     assert replay_files([folder]) == replay(PLAIN)
     assert [record.message.rpartition(": ")[2] for record in caplog.records] == [".b.pcap, c.snoop"]
+    caplog.clear()
+    for name, content in {".b.pcap": b"", "c.snoop": b"\x28\xb5\x2f\xfd" + b"\xff" * 9, "d.pcap": bytes(99)}.items():
+        (folder / name).write_bytes(content)
+    assert replay_files([folder]) == replay(PLAIN)
+    assert caplog.text.endswith("c.snoop, d.pcap\n")
     (folder / "gone.pcap").symlink_to(tmp_path / "nowhere")
     assert "gone.pcap: No such file" in trafficd("replay", folder, status=1).stderr
 

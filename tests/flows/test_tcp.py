@@ -64,15 +64,37 @@ def test_a_forged_answer_and_its_data_give_way_to_the_one_that_the_client_acknow
     forgery = [forged(1, "SA", 99_000, 1001), forged(1, "PA", 99_001, 1001, size=50)]
     for place in (1, 2):
         assert read(framed([*PACKETS[:place], *forgery, *PACKETS[place:]])) == [WHOLE]
+    assert read(framed([PACKETS[0], forgery[0], *PACKETS[1:3], forgery[1], *PACKETS[3:]])) == [WHOLE]
 
 
-def test_data_far_ahead_that_is_never_acknowledged_is_left_out(read):
-    assert read(framed([*PACKETS[:5], forged(0, "PA", 300_000, 7001, size=77), *PACKETS[5:]])) == [WHOLE]
+def test_a_syn_that_is_answered_but_never_completed_changes_nothing(read):
+    pair = [forged(0, "S", 2**30), forged(1, "SA", 2**31, 2**30 + 1)]
+    assert read(framed([*PACKETS[:5], *pair, *PACKETS[5:]])) == [WHOLE]
+
+
+@pytest.mark.parametrize("isn", [(900_000, 40), (3000, 12_000)], ids=["far", "near"])
+@pytest.mark.parametrize(("skew", "lost"), [(0, 1), (0, 2), (0.02, None), (-0.02, None)])
+def test_ports_are_reused_after_a_close_that_the_tap_missed(isn, skew, lost):
+    second = [packet for i, packet in enumerate(conversation([30, -40, 50, -60], isn=isn)) if i != lost]
+    frames = skewed(PACKETS[:-3], skew) + [frame._replace(time=frame.time + 9) for frame in skewed(second, skew)]
+    assert sequences(pcap(frames)) == [SIZES, [30, -40, 50, -60]]
+    assert len(replay(pcap(frames)).flows) == 2
+
+
+@pytest.mark.parametrize("seq", [30_000, 300_000])
+def test_what_lies_ahead_and_is_never_acknowledged_is_left_out(seq, read):
+    assert read(framed([*PACKETS[:5], forged(0, "PA", seq, 7001, size=77), *PACKETS[5:]])) == [WHOLE]
+    assert read(framed([*PACKETS, forged(0, "A", seq, PACKETS[-1].ack)])) == [WHOLE]
 
 
 @pytest.mark.parametrize("seq", [2**30, 7022], ids=["outside the window", "inside"])
 def test_a_forged_reset_starts_no_timeout(seq):
     frames = framed([*PACKETS[:4], forged(1, "R", seq), *PACKETS[4:7]]) + framed(PACKETS[7:], start=START + 100)
+    assert sequences(pcap(frames)) == [SIZES]
+
+
+def test_a_reset_at_another_number_in_the_window_is_ignored_even_before_a_silence():
+    frames = framed([*PACKETS[:4], forged(1, "R", 30_000)]) + framed(PACKETS[4:], start=START + 200)
     assert sequences(pcap(frames)) == [SIZES]
 
 
@@ -183,6 +205,11 @@ def test_heartbeats_half_an_hour_apart_are_one_flow_unless_the_settings_say_othe
     assert {flow["flow"]["state"] for flow in replay(content).flows} == {"established"}
     hasty = Config(flows=FlowSettings(timeouts=Timeouts(established=900)))
     assert len({flow["flow_id"] for flow in replay(content, config=hasty).flows}) == 7
+
+
+def test_heartbeats_seen_in_one_direction():
+    ours = [packet for packet in conversation([9, 9, 9], close=False) if packet.src == CLIENT]
+    assert sequences(pcap(framed(ours[:3]) + framed(ours[3:], start=START + 900, gap=900))) == [[9, 9, 9]]
 
 
 def test_quiet_connections_make_way_for_live_ones():

@@ -1,5 +1,6 @@
 """Outputs: who may read them, and what a full disk, a signal or another system does to them."""
 
+import functools
 import io
 import json
 import resource
@@ -93,3 +94,12 @@ def test_too_little_memory_is_not_damage(tmp_path):
         archive.writestr("header.npy", header.getvalue())
     with pytest.raises(InputError, match="damaged"):
         Model.load(tmp_path / "m.npz")
+
+
+def test_standard_output_on_a_full_disk_keeps_whole_lines(tmp_path):
+    (eve := tmp_path / "eve.json").write_text("earlier\n")
+    command = [sys.executable, "-m", "trafficd", "replay", PCAPS / "web.pcap", "--eve", "-"]
+    with eve.open("a") as file:
+        limit = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (99, 99))
+        done = subprocess.run(command, stdout=file, stderr=subprocess.PIPE, text=True, preexec_fn=limit)
+    assert (eve.read_text(), done.stderr.splitlines()[-1]) == ("earlier\n", "trafficd: standard output: File too large")

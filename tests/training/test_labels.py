@@ -127,13 +127,24 @@ EARLIER = ZEEK | {"id.orig_p": 1}
         tsv(EARLIER | {"duration": 1}, ZEEK | {"duration": 1}),
         json.dumps(EARLIER) + "\n" + json.dumps(ZEEK) + "\n",
         f"{HEADER}\n{ROW.replace('51000', '1')},ssh\n{ROW},smtp\n",
+        f"{HEADER},start\n{ROW.replace('51000', '1')},ssh,1970-01-01T00:01:40Z\n{ROW},smtp,1970-01-01T00:01:40Z\n",
     ],
-    ids=["service last", "zeek", "json", "csv"],
+    ids=["service last", "zeek", "json", "csv", "start last"],
 )
 def test_a_line_cut_short_is_no_label(text, tmp_path, caplog):
     whole = labels(tmp_path, text).find(Path("a.pcap"), KEY, 100.0)
     for end in range(text.rindex("\n", 0, -1) + 2, len(text)):
         assert labels(tmp_path, text[:end]).find(Path("a.pcap"), KEY, 100.0) in ("", whole), text[:end]
+    assert "cut short" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "form", [tsv, lambda *rows: "".join(json.dumps(row) + "\n" for row in rows)], ids=["tsv", "json"]
+)
+@pytest.mark.parametrize("between", ["\0" * 5_000_000, "\n"], ids=["zeros", "a new line"])
+def test_a_log_whose_writer_crashed_and_went_on(form, between, tmp_path, caplog):
+    text = form(EARLIER, EARLIER)[:-25] + between + form(ZEEK).splitlines(True)[-1]
+    assert labels(tmp_path, text).find(Path("a.pcap"), KEY, 100.0) == "smtp"
     assert "cut short" in caplog.text
 
 

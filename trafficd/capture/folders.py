@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from trafficd.core.errors import InputError
+from trafficd.storage.compression import compression_of
 from trafficd.storage.formats import CAPTURE_MAGICS, CAPTURE_NAME, content_start
 from trafficd.storage.paths import STDIO, files_under, is_hidden
 
@@ -44,15 +45,19 @@ def _captures_under(folder: Path, also: Callable[[Path], bool]) -> list[Path]:
         if is_hidden(file, folder):
             if is_capture:
                 doubtful.append(file)
-        elif is_capture or (file.stat().st_size and (is_named_so or also(file))):
+        elif not file.stat().st_size:
+            continue
+        elif not start.strip(b"\0"):  # its writer died before it wrote anything
+            doubtful.append(file)
+        elif is_capture or is_named_so or also(file):
             captures.append(file)
-        elif (b"\0" in start or file.stat().st_size > len(start) == 0) and file.suffix != OWN_ARCHIVES:
+        elif (b"\0" in start or compression_of(start)) and file.suffix != OWN_ARCHIVES:
             doubtful.append(file)
 
     if doubtful:
         names = ", ".join(str(file.relative_to(folder)) for file in doubtful[:MAX_LISTED])
         more = f" and {len(doubtful) - MAX_LISTED:,} more" if len(doubtful) > MAX_LISTED else ""
-        log.warning("%s: left out as hidden, unreadable or not pcap or pcapng: %s%s", folder, names, more)
+        log.warning("%s: left out as hidden, blank, unreadable or not pcap or pcapng: %s%s", folder, names, more)
     if not captures:
         raise InputError(folder, "there are no captures in this folder")
     return captures

@@ -80,6 +80,8 @@ def _scanner_for(magic: bytes, interfaces: Interfaces) -> Pcap | Pcapng:
         return Pcap()
     if magic == PCAPNG_MAGIC:
         return Pcapng(interfaces)
+    if magic == bytes(MAGIC_LENGTH):
+        raise FormatError("damaged: it starts with zeros, as after a crash or on a full disk")
     if magic == ZIP_MAGIC:
         raise FormatError("a zip archive, not a capture; unpack it first")
     if not magic:

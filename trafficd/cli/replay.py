@@ -96,9 +96,11 @@ def _sink(output: AtomicFile, is_pipe: bool) -> Sink:
 
     def write(records: bytes | memoryview) -> None:
         output.file.write(records)
-        if is_pipe:
+        if is_pipe or output.is_in_place:
             output.publish()
 
+    if output.is_in_place:
+        output.publish()
     return write
 
 

@@ -1,5 +1,7 @@
 """Errors that the user can put right, and how they are worded."""
 
+import errno
+
 
 class InputError(Exception):
     """Something that the user can put right. The message is one line: what is wrong, where, and why."""
@@ -17,6 +19,8 @@ def describe(error: BaseException) -> str:
     if isinstance(error, OSError):
         if error.filename:
             return f"{error.filename}: {error.strerror}"
+        if error.errno == errno.ENOSPC:  # our own outputs give their names
+            return f"standard output or a temporary file: {error.strerror}"
         return str(error.strerror or error)
     if isinstance(error, MemoryError):
         return "out of memory; lower `flows.capacity` or `training.max_profiles`"

@@ -29,14 +29,14 @@ class TcpState(Row):
     # Seconds. Each counts only once the flag is among the side's `FlowRow.tcp_flags`.
     first_syn: Pair[Float32]
     first_ack: Pair[Float32]
-    closed_at: Float32  # the first FIN or RST of either side
+    closed_at: Float32  # when the `closer` did
     skew: Float32  # seconds by which the server's packets are stamped late; negative if the client's are
 
     advances: Pair[Int16]  # segments that have moved its `reach`
     trust: Pair[UInt8]  # a `Trust`
-    closer: UInt8  # the side that sent that
+    closer: UInt8  # the side that sent the first FIN or RST
     plain_ack: Bool  # either side has sent an ACK without SYN or RST
-    has_rival: Bool  # a SYN waits in `TableMemory.rivals`
+    rivals: UInt8  # packets that wait in `TableMemory.rivals`: none, a SYN, or that and the next of its connection
 
 
 class Segment(Row):

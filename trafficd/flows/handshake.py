@@ -1,7 +1,11 @@
 """Which connection a SYN is of, and where each side's numbers start. Both follow what the endpoints acknowledge.
 
 A SYN that does not fit its flow is a *rival*. It may open a new connection on the same ports, or be forged, or have
-strayed from an old one. It waits, and changes nothing until a later packet confirms it (RFC 5961).
+strayed from an old one. It waits, and changes nothing until later packets confirm it (RFC 5961). That takes
+
+    one packet that follows from it     if the flow has nothing to lose: it never worked, or is closed
+    its sender going on                 if that side has closed, or the tap never sees the other
+    both sides, and more than SYNs      otherwise
 """
 
 from enum import IntEnum
@@ -14,7 +18,7 @@ from trafficd.core.rows import Array, Rows
 from trafficd.core.times import SECOND
 from trafficd.flows.entry import FlowEntry, Segment, TcpState, Trust
 from trafficd.flows.numbers import MAX_JUMP, MAX_SKEW, WINDOW, age_at, distance, first_byte, has_handshake
-from trafficd.flows.segments import forget_side
+from trafficd.flows.segments import forget_from
 
 GIVEN_UP = SECOND  # of silence, after which an attempt to connect has no claim to its ports
 
@@ -77,23 +81,38 @@ def _answers_the_other_side(entry: FlowEntry, side: int, syn_ack: Packet) -> boo
 
 
 @routine
-def confirms(entry: FlowEntry, side: int, packet: Packet, rival: Packet) -> bool:
-    """Whether this side's packet shows that the flow's rival has opened a new connection."""
-    flow, tcp, flags = entry.flow, entry.tcp, packet.tcp_flags
-    has_nothing_to_lose = flow.state == FlowState.CLOSED or not _has_worked(flow)
+def follows_from(entry: FlowEntry, side: int, packet: Packet, rival: Packet) -> bool:
+    """Whether this side's packet fits the rival's numbers, and better than it fits the flow's."""
+    tcp, flags, start = entry.tcp, packet.tcp_flags, first_byte(rival)
+    goes_on_with_the_flow = packet.seq == tcp.next_seq[side] and not flags & SYN
     if is_from_same_sender(packet, rival):
-        goes_on = packet.seq == first_byte(rival) and packet.seq != tcp.next_seq[side] and not flags & (SYN | RST)
-        needs_no_answer = has_nothing_to_lose or not flow.seen[1 - side] or (flow.tcp_flags[side] & (FIN | RST)) != 0
-        return goes_on and needs_no_answer
-
-    rival_is_answer = (rival.tcp_flags & ACK) != 0
+        is_nearer = 0 <= distance(packet.seq, start) < min(WINDOW, abs(distance(packet.seq, tcp.next_seq[side])))
+        return is_nearer and not flags & (SYN | RST)
     if not flags & ACK:  # the SYN, if its SYN-ACK was stamped first
-        return (flags & SYN) != 0 and rival_is_answer and 0 <= distance(rival.ack, first_byte(packet)) <= packet.size
-    if not 0 <= distance(packet.ack, first_byte(rival)) <= rival.size:
-        return False
-    if flags & SYN or has_nothing_to_lose:
+        is_answered = (rival.tcp_flags & ACK) != 0 and 0 <= distance(rival.ack, first_byte(packet)) <= packet.size
+        return is_answered and (flags & SYN) != 0
+    if flags & (SYN | RST):
+        return 0 <= distance(packet.ack, start) <= rival.size and (not flags & RST or _has_nothing_to_lose(entry.flow))
+    is_nearer = 0 <= distance(packet.ack, start) < min(WINDOW, abs(distance(packet.ack, tcp.next_seq[1 - side])))
+    return is_nearer and not goes_on_with_the_flow
+
+
+@routine
+def confirms(entry: FlowEntry, side: int, packet: Packet, waiting: Rows[Packet]) -> bool:
+    """Whether a packet that follows from the rival shows, with those that wait, that there is a new connection."""
+    flow, rival, latest = entry.flow, waiting[0], waiting[len(waiting) - 1]
+    is_answer = not is_from_same_sender(packet, rival)
+    if _has_nothing_to_lose(flow):
         return True
-    return rival_is_answer and packet.ack != tcp.next_seq[1 - side] and not flags & RST
+    if not is_answer and (flow.tcp_flags[side] & (FIN | RST) or not flow.seen[1 - side]):
+        return True
+    are_all_syns = (packet.tcp_flags & latest.tcp_flags & SYN) != 0
+    return (is_answer or not is_from_same_sender(latest, rival)) and not are_all_syns
+
+
+@inline
+def _has_nothing_to_lose(flow: FlowRow) -> bool:
+    return flow.state == FlowState.CLOSED or not _has_worked(flow)
 
 
 @inline
@@ -160,8 +179,8 @@ def _take_peers_word(entry: FlowEntry, side: int, ack: int, segments: Rows[Segme
         if trust != Trust.PEER:
             tcp.trust[side] = Trust.CONFIRMED
     elif trust == Trust.DISPUTED or (trust != Trust.CONFIRMED and not tcp.reach[side]):
-        forget_side(entry, side, segments)
-        _set_origin(tcp, side, ack, Trust.PEER)
+        forget_from(entry, side, 0, segments)
+        _set_origin(tcp, side, ack, Trust.CONFIRMED if trust == Trust.DISPUTED else Trust.PEER)
 
 
 @inline

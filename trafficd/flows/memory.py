@@ -71,7 +71,7 @@ class TableMemory(NamedTuple):
     entries: Rows[FlowEntry]
     segments: Rows[Segment]  # [slot, place in its sequence]
     verdicts: Rows[VerdictRow]  # given while the flow was open; see `EarlyState.verdict_places`
-    rivals: Rows[Packet]  # see `TcpState.has_rival`
+    rivals: Rows[Packet]  # [slot, 2]; see `TcpState.rivals`
     queues: Rows[Queue]  # by `FlowState`
     free_slots: Array  # a stack of those handed back
     dirty_slots: Array  # of connections that have sent data or closed since the early classifier last looked
@@ -91,7 +91,7 @@ class TableMemory(NamedTuple):
             FlowEntry.zeros(capacity + 1),
             Segment.zeros((capacity + 1, packet_cap)),
             verdicts,
-            Packet.zeros(capacity + 1),
+            Packet.zeros((capacity + 1, 2)),
             Queue.zeros(len(FlowState)),
             np.zeros(capacity, np.int32),
             np.zeros(capacity, np.int64),

@@ -39,6 +39,7 @@ def add_segment(entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segm
         tcp.reach[side] = end
         tcp.advances[side] += 1
 
+
 @inline
 def _is_borne_out(entry: FlowEntry, side: int, packet: Packet) -> bool:
     """Whether it follows on its side's last packet, or is near what the other side expects."""
@@ -49,17 +50,20 @@ def _is_borne_out(entry: FlowEntry, side: int, packet: Packet) -> bool:
 
 
 @routine
-def forget_side(entry: FlowEntry, side: int, segments: Rows[Segment]) -> None:
-    """Remove all that a side has sent."""
-    if not entry.tcp.reach[side]:
-        return
-    kept = 0
+def forget_from(entry: FlowEntry, side: int, offset: int, segments: Rows[Segment]) -> None:
+    """Remove a side's segments from this offset on."""
+    kept = reach = 0
     for i in range(entry.flow.data_packets):
-        if segments[i].side != side:
+        segment = segments[i]
+        if segment.side == side and segment.offset < offset:
+            reach = segment.offset + segment.size
+        if segment.side != side or segment.offset < offset:
             segments[kept] = segments[i]
             kept += 1
+    if kept < entry.flow.data_packets:
+        entry.early.verdict_places = 0
     entry.flow.data_packets = kept
-    entry.tcp.reach[side] = entry.tcp.advances[side] = entry.early.verdict_places = 0
+    entry.tcp.reach[side] = reach
 
 
 @routine
@@ -77,8 +81,26 @@ def _fill_holes(entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segm
             start = max(start, segment.offset + segment.size)
         if start >= stop:
             return
+        if _belies(entry, side, packet, segments[place : entry.flow.data_packets], start):
+            forget_from(entry, side, start, segments)
+            stop, place = end, entry.flow.data_packets
         _insert(entry, side, packet, segments, place, start, stop)
         start = stop
+
+
+@inline
+def _belies(entry: FlowEntry, side: int, packet: Packet, later: Rows[Segment], start: int) -> bool:
+    """Whether the packet answers one of these segments, which had not seen it. Its side's among them are then strays.
+
+    Should they be real after all, their bytes come back as a hole.
+    """
+    if not packet.tcp_flags & ACK:
+        return False
+    received = distance(packet.ack, entry.tcp.origin[1 - side])
+    for theirs in later:
+        if theirs.side != side:
+            return theirs.offset < received <= entry.tcp.reach[1 - side] and acknowledged_by(entry.tcp, theirs) <= start
+    return False
 
 
 @routine

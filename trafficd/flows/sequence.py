@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from trafficd.core.endpoints import CLIENT, SERVER
 from trafficd.core.jit import inline, int64, routine
-from trafficd.core.packets import ACK, FIN, RST
+from trafficd.core.packets import ACK, FIN, RST, SYN
 from trafficd.core.rows import Bool, Int64, Pair, Row, Rows
 from trafficd.core.sequences import DataPacket
 from trafficd.core.times import SECOND
@@ -114,16 +114,13 @@ def _draft_connection(entry: FlowEntry, segments: Rows[Segment], draft: Draft) -
 def _extent(entry: FlowEntry, side: int) -> int:
     """How many bytes of data a side has sent, by its own latest number and by the other side's acknowledgement."""
     flow, tcp, other = entry.flow, entry.tcp, 1 - side
-    if not flow.tcp_flags[side] & ACK:  # this direction is not tapped
+    if not flow.tcp_flags[side] & (SYN | ACK):  # this direction is not tapped
         return 0
-    extent, limit = 0, tcp.reach[side] + WINDOW
-    own = distance(tcp.next_seq[side], tcp.origin[side])
-    if flow.tcp_flags[other] & ACK:
-        acknowledged = distance(tcp.latest_ack[other], tcp.origin[side])
-        if 0 <= acknowledged <= limit:
-            extent, limit = acknowledged, acknowledged + WINDOW
-    if own <= limit:
-        extent = max(extent, own)
+    own, limit = distance(tcp.next_seq[side], tcp.origin[side]), tcp.reach[side] + WINDOW
+    extent = own if 0 <= own <= limit else 0
+    acknowledged = distance(tcp.latest_ack[other], tcp.origin[side])
+    if flow.tcp_flags[other] & ACK and 0 <= acknowledged <= limit:  # then its own word alone adds no bytes
+        extent = max(acknowledged, min(extent, tcp.reach[side] + 1))
 
     # A FIN takes up a number too, and it may be what was missed. One last byte is likelier to be that than data.
     if flow.tcp_flags[side] & FIN or (flow.tcp_flags[other] & FIN and not flow.tcp_flags[side] & RST):

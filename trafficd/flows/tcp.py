@@ -32,18 +32,27 @@ def follow(entry: FlowEntry, side: int, packet: Packet, segments: Rows[Segment])
     from_both = flow.tcp_flags[CLIENT] & flow.tcp_flags[SERVER]
     if from_both & FIN or from_either & RST:
         return FlowState.CLOSED
-    if from_both & ACK or flow.data_packets > 1:
+    works_one_way = flow.data_packets > (0 if from_either & SYN and tcp.plain_ack else 1)
+    if from_both & ACK or works_one_way:
         return FlowState.ESTABLISHED
     return FlowState.OPENING
 
 
 @inline
 def _is_in_window(entry: FlowEntry, side: int, packet: Packet) -> bool:
-    """Whether its number is near the one that its side had come to, or that the other side expects."""
+    """Whether its number is near the one that its side had come to, or that the other side expects.
+
+    An endpoint takes a reset only at the very number, which a bystander knows to lie between those two.
+    """
     tcp, other = entry.tcp, 1 - side
-    if tcp.trust[side] == Trust.NONE or abs(distance(packet.seq, tcp.next_seq[side])) <= WINDOW:
+    if tcp.trust[side] == Trust.NONE:
         return True
-    return (entry.flow.tcp_flags[other] & ACK) != 0 and abs(distance(packet.seq, tcp.latest_ack[other])) <= WINDOW
+    past_sent = distance(packet.seq, tcp.next_seq[side])
+    if not entry.flow.tcp_flags[other] & ACK:
+        return abs(past_sent) <= WINDOW
+    past_expected = distance(packet.seq, tcp.latest_ack[other])
+    is_between = min(past_sent, past_expected) <= 1 and max(past_sent, past_expected) >= -1  # a FIN may count or not
+    return min(abs(past_sent), abs(past_expected)) <= WINDOW and (is_between or not packet.tcp_flags & RST)
 
 
 @inline

@@ -14,7 +14,7 @@ from trafficd.protocols import TCP, UDP
 
 FLOW_ID_MASK = (1 << 51) - 1  # as in Suricata, so that readers of JSON that use doubles lose no digit
 MIN_EARLY_DATAGRAMS = 3  # so that queries, their answers and floods cost the early classifier nothing
-MAX_REPEATS = 100  # of a rival that are added up: beyond any stack's retries, and within the range of `Packet.frames`
+MAX_HELD_FRAMES = 1000  # that are added up in a packet that waits: within the range of `Packet.frames`
 
 
 @kernel
@@ -44,12 +44,16 @@ def _take(table: TableMemory, packet: Packet) -> None:
     """Give the packet to its flow, which is opened if there is none."""
     table.counters.packets += packet.frames
     slot, side = index.find(table.buckets, table.entries, packet)
-    if slot != NO_SLOT and table.entries[slot].tcp.has_rival:
-        slot, side = _resolve_rival(table, slot, side, packet)
+    entry = table.entries[slot]
+    if entry.tcp.rivals and handshake.follows_from(entry, side, packet, table.rivals[slot, 0]):
+        if not handshake.confirms(entry, side, packet, table.rivals[slot, :][: entry.tcp.rivals]):
+            _hold(table, slot, side, packet, 1)
+            return
+        slot, side = _take_over(table, slot, side, packet)
     if slot != NO_SLOT and packet.tcp_flags & SYN:
         relation = handshake.relation_of(table.entries[slot], side, packet)
         if relation == Relation.RIVAL:
-            _hold_rival(table, slot, side, packet)
+            _hold(table, slot, side, packet, 0)
             return
         if relation == Relation.SUCCESSOR:
             timers.finish(table, slot, EndReason.TCP_REUSE)
@@ -61,38 +65,42 @@ def _take(table: TableMemory, packet: Packet) -> None:
 
 
 @routine
-def _hold_rival(table: TableMemory, slot: int, side: int, syn: Packet) -> None:
-    """Keep a SYN that does not fit the flow, in place of any other. Until it is confirmed, it counts to that flow."""
-    entry, rival = table.entries[slot], table.rivals[slot]
-    entry.flow.packets[side] += syn.frames
-    entry.flow.bytes[side] += syn.length
-    _make_event(table, slot, side, syn)
-    is_repeat = entry.tcp.has_rival and syn.seq == rival.seq and handshake.is_from_same_sender(syn, rival)
-    if is_repeat and rival.frames < MAX_REPEATS:
-        rival.frames += syn.frames
-        rival.length += syn.length
-    else:
-        table.rivals[slot] = syn
-        entry.tcp.has_rival = True
+def _hold(table: TableMemory, slot: int, side: int, packet: Packet, place: int) -> None:
+    """Keep a rival at place 0, instead of any other, or the first packet that follows from it at place 1.
+
+    For now it counts to the flow, and does nothing else.
+    """
+    entry, held = table.entries[slot], table.rivals[slot, place]
+    entry.flow.packets[side] += packet.frames
+    entry.flow.bytes[side] += packet.length
+    _make_event(table, slot, side, packet)
+    is_same_side = entry.tcp.rivals > place and handshake.is_from_same_sender(packet, held)
+    if not (is_same_side and (place == 1 or packet.seq == held.seq)):
+        table.rivals[slot, place] = packet
+        entry.tcp.rivals = place + 1
+    elif held.frames < MAX_HELD_FRAMES:
+        held.frames += packet.frames
+        held.length += packet.length
 
 
 @routine
-def _resolve_rival(table: TableMemory, slot: int, side: int, packet: Packet) -> tuple[int, int]:
-    """If the packet confirms the flow's rival, that takes over. Returns the packet's slot and side afterwards."""
-    entry, rival = table.entries[slot], table.rivals[slot]
-    if not handshake.confirms(entry, side, packet, rival):
-        return slot, side
-    is_from_rival = handshake.is_from_same_sender(packet, rival)
-    old_side = side if is_from_rival else 1 - side
-    entry.flow.packets[old_side] -= rival.frames
-    entry.flow.bytes[old_side] -= rival.length
+def _take_over(table: TableMemory, slot: int, side: int, packet: Packet) -> tuple[int, int]:
+    """End the flow, and open its rival's with the packets that wait. Returns the new slot and side of this packet."""
+    entry = table.entries[slot]
+    waiting = table.rivals[slot, :][: entry.tcp.rivals]
+    for held in waiting:
+        its_side = side if handshake.is_from_same_sender(held, packet) else 1 - side
+        entry.flow.packets[its_side] -= held.frames
+        entry.flow.bytes[its_side] -= held.length
+        held.clock = packet.clock  # since openings are assessed in the order of the clock
     timers.finish(table, slot, EndReason.TCP_REUSE)
 
-    rival.clock = packet.clock  # since openings are assessed in the order of the clock
-    new_side = handshake.first_sender(rival)
-    slot = _open(table, new_side, rival)
-    _update(table, slot, new_side, rival)
-    return slot, new_side if is_from_rival else 1 - new_side
+    rival = waiting[0]
+    rivals_side = handshake.first_sender(rival)
+    slot = _open(table, rivals_side, rival)
+    for held in waiting:
+        _update(table, slot, rivals_side if handshake.is_from_same_sender(held, rival) else 1 - rivals_side, held)
+    return slot, rivals_side if handshake.is_from_same_sender(packet, rival) else 1 - rivals_side
 
 
 @inline
@@ -122,6 +130,7 @@ def _update(table: TableMemory, slot: int, side: int, packet: Packet) -> None:
     if flow_state != flow.state or entry.touched != state.second:  # so a busy flow moves only once a second
         queues.unlink(table.queues[flow.state], table.entries, slot)
         _enqueue(table, slot, flow_state)
+
 
 @inline
 def _make_event(table: TableMemory, slot: int, side: int, packet: Packet) -> None:
@@ -158,7 +167,8 @@ def _report_so_far(table: TableMemory, slot: int) -> None:
     entry.reported = table.state.second
     entry.flow.continued = entry.flow.counted = True
     entry.flow.counted_bytes = 0
-    table.rivals[slot].frames = table.rivals[slot].length = 0
+    for held in table.rivals[slot, :][: entry.tcp.rivals]:
+        held.frames = held.length = 0
     for side in (CLIENT, SERVER):
         entry.flow.packets[side] = entry.flow.bytes[side] = 0
 

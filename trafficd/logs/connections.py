@@ -1,7 +1,6 @@
 """Lists of labelled connections, in any of their forms: CSV, a Zeek conn.log or Suricata's EVE."""
 
 import itertools
-import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -10,10 +9,9 @@ from trafficd.core.errors import InputError
 from trafficd.logs import eve, zeek
 from trafficd.logs.csv_files import HEADER_WITHIN, MissingColumns, ShortRow, read_csv
 from trafficd.logs.json_lines import JsonObject, parse_object
+from trafficd.logs.values import parse_time
 from trafficd.protocols import APPLICATIONS, KNOWN_NAMES, UDP, may_be_cut_from, our_name, parse_transport
-from trafficd.storage.text import is_finished, read_lines
-
-log = logging.getLogger(__name__)
+from trafficd.storage.text import is_finished, read_lines, warn_of_cut_lines
 
 CSV_COLUMNS = ("src_ip", "src_port", "dest_ip", "dest_port", "label")  # that are required
 
@@ -39,7 +37,7 @@ class LoggedConnection(NamedTuple):
 def read_connections(path: Path) -> Iterator[tuple[int, LoggedConnection]]:
     """Each row, with its line number. The form is told by the first lines, and `MissingColumns` says that it has none.
 
-    A last line that its writer did not finish is left out, with a warning.
+    A line that its writer did not finish is left out, with a warning.
     """
     rest = read_lines(path, is_log=True)
     head = list(itertools.islice(rest, HEADER_WITHIN))
@@ -53,7 +51,7 @@ def read_connections(path: Path) -> Iterator[tuple[int, LoggedConnection]]:
 
 def _from_csv(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, LoggedConnection]]:
     """People often leave the last line without its end, so it counts as cut only if it looks so."""
-    latest, labels = "", set[str]()
+    latest, labels, number, earlier_start = "", set[str](), 0, ""
 
     def remember(line: str) -> str:
         nonlocal latest
@@ -62,30 +60,46 @@ def _from_csv(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, LoggedCon
 
     try:
         for number, cells in read_csv(path, map(remember, lines), CSV_COLUMNS, "a Zeek conn.log, Suricata EVE, or CSV"):
-            label = cells["label"].lower()
-            if not is_finished(latest) and latest.lower().endswith(label):
-                names = labels | KNOWN_NAMES
-                if label and label not in names and may_be_cut_from(label, names):
-                    _warn_of_cut(path)
+            label, start = cells["label"].lower(), cells.get("start", "")
+            if not is_finished(latest):
+                is_label_cut = latest.lower().endswith(label) and _is_cut_name(label, labels | KNOWN_NAMES)
+                if is_label_cut or (latest.endswith(start) and _is_cut_time(start, earlier_start)):
+                    warn_of_cut_lines(path, [number])
                     return
             labels.add(label)
+            earlier_start = start
             yield number, _from_values(*map(cells.get, LoggedConnection._fields))
     except ShortRow:
         if is_finished(latest) or not labels:
             raise
-        _warn_of_cut(path)
+        warn_of_cut_lines(path, [number + 1])
+
+
+def _is_cut_name(name: str, known: set[str]) -> bool:
+    return bool(name) and name not in known and may_be_cut_from(name, known)
+
+
+def _is_cut_time(text: str, earlier: str) -> bool:
+    """Whether it is shorter than the time before, and is no time of the same era."""
+    if not 0 < len(text) < len(earlier):
+        return False
+    try:
+        return (parse_time(text) or 0) < (parse_time(earlier) or 0) / 2
+    except ValueError:
+        return True
 
 
 def _from_json(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, LoggedConnection]]:
     """Zeek's records and EVE's flow records. Any other is passed over."""
     has_records = has_zeek = has_service = False
+    cut = []
     for number, line in enumerate(lines, 1):
         try:
             fields = parse_object(line)
         except ValueError as error:
-            if has_records and not is_finished(line):
-                _warn_of_cut(path)
-                break
+            if line.startswith("{") and (has_records or not is_finished(line)):
+                cut.append(number)
+                continue
             kind = InputError if has_records else MissingColumns
             raise kind(path, f"line {number} is not one JSON object: {error}") from error
         has_records |= bool(fields)
@@ -99,12 +113,9 @@ def _from_json(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, LoggedCo
                 yield number, _from_eve(record)
         except ValueError as error:
             raise InputError(path, f"line {number}: {error}") from error
+    warn_of_cut_lines(path, cut)
     if has_zeek and not has_service:
         raise MissingColumns(path, "no record has the field service, which Zeek's conn.log has")
-
-
-def _warn_of_cut(path: Path) -> None:
-    log.warning("%s: its last line is cut short, and was left out", path)
 
 
 def _from_zeek(fields: JsonObject) -> LoggedConnection:

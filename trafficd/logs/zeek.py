@@ -1,6 +1,5 @@
 """Reading Zeek's conn.log, as tab-separated values or as JSON, however its names and separators are configured."""
 
-import logging
 import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
@@ -8,16 +7,14 @@ from pathlib import Path
 from trafficd.logs.csv_files import MissingColumns
 from trafficd.logs.json_lines import JsonObject
 from trafficd.protocols import KNOWN_NAMES, may_be_cut_from
-from trafficd.storage.text import is_finished
-
-log = logging.getLogger(__name__)
+from trafficd.storage.text import is_finished, warn_of_cut_lines
 
 HEADER = "#fields"
 ENDS = ("id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p")
 REQUIRED = (*ENDS, "service")
 OF_OTHER_LOGS = ("request_type", "share_type")  # kerberos.log and smb_mapping.log have a `service` of another meaning
 
-_SCOPED = re.compile(r"id\W*_?((?:orig|resp)_[hp])")  # `Log::default_scope_sep` may replace the dot
+_SCOPED = re.compile(r"id[\W_]*((?:orig|resp)_[hp])")  # `Log::default_scope_sep` may replace the dot
 _ESCAPED = re.compile(r"\\x([0-9a-fA-F]{2})")
 
 
@@ -50,9 +47,7 @@ def read_tsv(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, JsonObject
                 yield number, _fields(dict(zip(names, cells, strict=False)), settings)
             else:
                 cut.append(number)
-    if cut:
-        others = f", as were {len(cut) - 1:,} more" if len(cut) > 1 else ""
-        log.warning("%s: line %d is cut short, and was left out%s", path, cut[0], others)
+    warn_of_cut_lines(path, cut)
 
 
 def _usual_name(name: str) -> str:

@@ -25,11 +25,13 @@ class _NamedFile(io.FileIO):
     """A failed write says which output it was to."""
 
     output: object
+    has_failed = False
 
     def write(self, data: Any) -> int:
         try:
             return super().write(data)
         except OSError as error:
+            self.has_failed = True
             error.filename = self.output
             raise
 
@@ -62,9 +64,14 @@ class AtomicFile:
                 self._temporary.chmod(stat.S_IMODE(path.stat().st_mode))
 
     def _open(self, file: Path | int, how: str) -> None:
-        raw = _NamedFile(file, how, opener=lambda path, flags: os.open(path, flags, self._mode))
-        raw.output = self._name
-        self.file: BinaryIO = io.BufferedWriter(raw)
+        self._raw = _NamedFile(file, how, opener=lambda path, flags: os.open(path, flags, self._mode))
+        self._raw.output = self._name
+        self.file: BinaryIO = io.BufferedWriter(self._raw)
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether what is written goes straight to where it is wanted."""
+        return self._temporary is None
 
     def mark_partial(self) -> Path | None:
         """An incomplete result must not replace a file. Returns the name that it will take instead, if any."""
@@ -87,22 +94,23 @@ class AtomicFile:
             self._temporary = None
 
     def publish(self) -> None:
-        """Put what has been written in place, and go on. A later failure cuts the file back to this."""
+        """Put what has been written in place, and go on. A later write that fails cuts the file back to this."""
         if self._temporary:
             self.commit()
             self._open(self._target, "a")
         self.file.flush()
-        if stat.S_ISREG(os.fstat(self.file.fileno()).st_mode):
-            self._published = self.file.tell()
+        status = os.fstat(self.file.fileno())
+        if stat.S_ISREG(status.st_mode):
+            self._published = status.st_size
 
     def close(self) -> None:
         """Undo all that was neither committed nor published."""
-        descriptor = None if self._published is None or self.file.closed else os.dup(self.file.fileno())
-        with suppress(OSError):  # it has been reported
+        with suppress(OSError):  # what went wrong has been reported
+            if self._raw.has_failed and not self._raw.closed:
+                if self._published is not None:
+                    self._raw.truncate(self._published)
+                self._raw.close()  # so that the buffer is not written again
             self.file.close()
-        if descriptor is not None:
-            with os.fdopen(descriptor, "ab", buffering=0) as file, suppress(OSError):
-                file.truncate(self._published)
         if self._temporary:
             self._temporary.unlink(missing_ok=True)
             _temporaries.discard(self._temporary)

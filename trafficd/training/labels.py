@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from trafficd.core.errors import InputError
+from trafficd.core.errors import InputError, describe
 from trafficd.core.verdicts import CLASSIFIED_NAMES, has_verdict
 from trafficd.logs.connections import LoggedConnection, read_connections
 from trafficd.logs.csv_files import MissingColumns
@@ -88,6 +88,10 @@ class Labels:
             except (MissingColumns, NotText) as error:
                 if LIKELY_NAME.search(file.name):
                     log.warning("%s; it was left out", error)
+            except (InputError, OSError) as error:
+                if LIKELY_NAME.search(file.name):
+                    raise
+                log.warning("%s; the rest of it was left out", describe(error))
 
     def _read(self, path: Path) -> bool:
         """Returns whether the file has any rows."""
