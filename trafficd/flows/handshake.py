@@ -220,7 +220,6 @@ def _swap_sides(entry: FlowEntry, segments: Rows[Segment]) -> None:
     _swap(tcp.latest_ack)
     _swap(tcp.first_syn)
     _swap(tcp.first_ack)
-
     _swap(tcp.advances)
     _swap(tcp.trust)
     tcp.closer = 1 - tcp.closer

@@ -76,7 +76,8 @@ def _is_whole(cells: list[str], names: list[str], has_line_end: bool) -> bool:
         return needed < len(cells) and not any(cells[len(names) :])
     if len(names) > needed:
         return False
-    return has_line_end or (cells[-1] in KNOWN_NAMES and not may_be_cut_from(cells[-1], KNOWN_NAMES))
+    last = cells[-1].rpartition(",")[2]
+    return has_line_end or (last in KNOWN_NAMES and not may_be_cut_from(last, KNOWN_NAMES))
 
 
 def _fields(cells: dict[str, str], settings: dict[str, str]) -> JsonObject:
