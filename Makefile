@@ -26,7 +26,7 @@ profiles: model baseline
 model: $(VENV)/.installed
 	rm -f profiles/new.npz
 	$(BIN)/trafficd train corpus/flows $(if $(PUBLIC),$(PUBLIC) --labels $(PUBLIC)/labels.csv) \
-		--config profiles/training.yaml --output profiles/new.npz
+		--alone --config profiles/training.yaml --output profiles/new.npz
 	mv profiles/new.npz profiles/default.npz
 
 baseline: $(VENV)/.installed

@@ -16,8 +16,8 @@ import numpy as np
 
 from trafficd.protocols import OTHER, parse_transport
 from trafficd.training import sources
-from trafficd.training.examples import Example, Examples
-from trafficd.training.labels import ConnectionKey, Labels
+from trafficd.training.examples import ConnectionKey, Example, Examples
+from trafficd.training.labels import Labels
 
 ROOT = Path(__file__).parent.parent
 ENOUGH_CAPTURES = 3  # for a class to count in the macro recall
@@ -34,7 +34,7 @@ class Row(NamedTuple):
 
 def load_examples(path: Path, labels: Path | None = None) -> Examples:
     read = sources.read_examples(sources.find_inputs([path]), labels and Labels([labels]), sources.ConnectionReader(48))
-    return sources.usable(read, path)
+    return Examples.of(sources.usable(read, path))
 
 
 class Corpus:

@@ -33,8 +33,7 @@ from trafficd.engine.replay import start_replay
 from trafficd.engine.setup import Setup
 from trafficd.inventory.services import Inventory
 from trafficd.protocols import OTHER, TCP, UDP, UNKNOWN, parse_transport
-from trafficd.training.examples import Examples
-from trafficd.training.labels import ConnectionKey
+from trafficd.training.examples import ConnectionKey, Examples
 from trafficd.training.recipe import TrainingSet, settings_for
 from trafficd.training.trainer import train
 
@@ -105,11 +104,16 @@ def replay(capture: Path, rows: list[Row], setup: Setup) -> list[Outcome]:
     return outcomes
 
 
-def run_fold(corpus: Corpus, models: Path, fold: int) -> list[Outcome]:
+def base_model(corpus: Corpus, models: Path, fold: int) -> Model:
+    """The shipped recipe without this fold. It is trained only if the folder lacks it."""
     path = models / f"{fold}.npz"
     if not path.exists():
         train(corpus.training_set(fold), SETTINGS).save(path)
-    setup = Setup.load(Config(), Model.load(path))
+    return Model.load(path)
+
+
+def run_fold(corpus: Corpus, models: Path, fold: int) -> list[Outcome]:
+    setup = Setup.load(Config(), base_model(corpus, models, fold))
     captures = {capture: rows for capture, rows in corpus.rows.items() if rows[0].fold == fold}
     return [outcome for capture, rows in captures.items() for outcome in replay(capture, rows, setup)]
 

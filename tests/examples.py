@@ -8,13 +8,17 @@ from trafficd.training.examples import Example, Examples
 SHAPES = {"a": [200, -3000, 90, -50], "b": [-40, 20, -150, 30, -30], "c": [9, -9, 9, -9, 9, -9]}
 
 
-def invented(count, seed, shapes=SHAPES):
+def invented_flows(count, seed, shapes=SHAPES):
     rng = np.random.default_rng(seed)
-    return Examples.of(
+    return [
         Example(label, f"{label}{i}", make_sequence([round(size * rng.uniform(0.9, 1.1)) for size in sizes]))
         for label, sizes in shapes.items()
         for i in range(count)
-    )
+    ]
+
+
+def invented(count, seed, shapes=SHAPES):
+    return Examples.of(invented_flows(count, seed, shapes))
 
 
 # One connection, as each kind of labels file has it.

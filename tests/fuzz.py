@@ -34,14 +34,19 @@ from traffic import (
     replay,
     run_pipeline,
     section,
+    shipped_model,
 )
 
 from scenarios import wire
 from trafficd.anomaly.baseline import Baseline
+from trafficd.capture.reader import Reader
+from trafficd.classify.classifier import Classifier
 from trafficd.classify.model import Model
 from trafficd.config import AnomalySettings, Config, FlowSettings, Timeouts, TrainingSettings, load_config
 from trafficd.core.errors import InputError
+from trafficd.engine.assembler import FlowAssembler
 from trafficd.hmm.ergodic import Runs
+from trafficd.inventory.sample import FlowSample, Sampled
 from trafficd.inventory.services import Inventory
 from trafficd.logs.alerts import read_alerts
 from trafficd.tools.compare.truth import read_truth
@@ -142,11 +147,15 @@ def folder(tmp_path_factory):
     learn_baseline([Runs.of([np.array([0, 1, 2])])] * 3, AnomalySettings()).save(made / "baseline")
     pipeline, _ = run_pipeline([PCAPS / "mail.pcap"], SMALL)
     pipeline.inventory.save(made / "inventory")
+    sample = FlowSample(48)
+    for flows in FlowAssembler(FlowSettings(capacity=99), 48).flows(Reader().read(PCAPS / "mail.pcap")):
+        sample.add(flows)
+    sample.contents().save(made / "sample")
     return made
 
 
 @fuzzing
-@given(st.sampled_from(["model", "baseline", "inventory"]), st.integers(0, 30), st.booleans(), EDITS)
+@given(st.sampled_from(["model", "baseline", "inventory", "sample"]), st.integers(0, 30), st.booleans(), EDITS)
 def test_archives(folder, kind, member, near_start, edits):
     packed = io.BytesIO()
     with zipfile.ZipFile(folder / kind) as sound, zipfile.ZipFile(packed, "w") as unsound:
@@ -156,7 +165,9 @@ def test_archives(folder, kind, member, near_start, edits):
             unsound.writestr(name, edited(content[:reach], edits) + content[reach:] if i == member else content)
     (folder / "x").write_bytes(packed.getvalue() if member < 25 else edited((folder / kind).read_bytes(), edits))
     with contextlib.suppress(InputError):
-        if kind == "inventory":
+        if kind == "sample":
+            Classifier(shipped_model()).predict(FlowSample(9, Sampled.load(folder / "x")).contents().sequences)
+        elif kind == "inventory":
             known = Inventory.load(folder / "x")
             run_pipeline([PCAPS / "mail.pcap"], SMALL, inventory=known)
             assert list(known.services())

@@ -142,6 +142,7 @@ class Config(Section, frozen=True):
     model: Text | None = None
     baseline: Text | None = None
     inventory: Text | None = None
+    sample: Text | None = None
     eve: Text | None = None
     fast: Text | None = None
     host: Annotated[str, Meta(max_length=255)] | None = None
@@ -176,7 +177,7 @@ class Config(Section, frozen=True):
         return self.host or socket.gethostname()
 
 
-PATH_KEYS = ("model", "baseline", "inventory", "eve", "fast")  # the settings that name files
+PATH_KEYS = ("model", "baseline", "inventory", "sample", "eve", "fast")  # the settings that name files
 
 
 def load_config(file: Path | None, **flags: object) -> Config:

@@ -125,6 +125,12 @@ def our_name(name: str) -> str:
     return _NAME_OF_ALIAS.get(name, name)
 
 
+def spelt_as(classes: Iterable[str], name: str) -> str:
+    """The class that this name means, in whatever letter case or by whichever alias. If there is none, the name."""
+    spellings = {our_name(each.casefold()): each for each in classes} | {each.casefold(): each for each in classes}
+    return spellings.get(name.casefold()) or spellings.get(our_name(name.casefold()), name)
+
+
 def may_be_cut_from(text: str, names: Iterable[str]) -> bool:
     """Whether one of these names starts so, and goes on."""
     return any(name != text and name.startswith(text) for name in names)

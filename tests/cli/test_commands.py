@@ -98,7 +98,7 @@ def test_label_export_train_evaluate_explain(tmp_path):
     exported = [json.loads(line) for line in gzip.decompress(flows.read_bytes()).splitlines()]
     assert Counter(flow["label"] for flow in exported) == Counter(row["label"] for row in rows)
 
-    assert "too thin to trust" in trafficd("train", flows, "--output", model).stderr
+    assert "too thin to trust" in trafficd("train", flows, "--alone", "--output", model).stderr
     assert Model.load(model).training["examples"]["smtp"]["flows"] == 6
     scores = json.loads(trafficd("evaluate", flows, "--json").stdout)
     replayed = records(trafficd("replay", *captures, "--eve", "-").stdout, "flow")
@@ -117,7 +117,7 @@ def test_udp_from_label_to_explain(tmp_path):
     of_udp = Counter((line["label"], line["version"]) for line in exported if line.get("transport") == "UDP")
     assert of_udp == {("dns", 2): 6, ("quic", 2): 3, ("ntp", 2): 2}
 
-    trafficd("train", flows, "--output", model)
+    trafficd("train", flows, "--alone", "--output", model)
     assert Model.load(model).classes == ["dns", "http", "ntp", "quic", "tls"]
     kinds = json.loads(trafficd("evaluate", flows, "--json").stdout)["kinds"]
     assert (kinds["udp"]["flows"], set(kinds["tcp"]["classes"])) == (11, {"http", "tls"})

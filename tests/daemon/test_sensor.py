@@ -287,3 +287,22 @@ def test_check(tmp_path):
     (tmp_path / "c.yaml").write_text(json.dumps({"eve": "nowhere/eve.json"}))
     assert "44 classes" in trafficd("check").stdout
     assert "no such folder" in trafficd("check", "--config", tmp_path / "c.yaml", status=1).stderr
+
+
+def test_a_model_is_trained_on_the_sensors_sample_and_put_to_work(network):
+    (settings := network.folder / "c.yaml").write_text(HASTY)
+    network.serve()
+    sensor = network.sensor("-i wire --eve eve.json --config c.yaml")
+    network.browse(12)
+    until(lambda: len(network.records("flow")) >= 24)
+    sensor.send_signal(signal.SIGHUP)  # which saves the sample at once
+    until(lambda: list(network.folder.rglob("sample*.npz")))
+    (network.folder / "names.csv").write_text(f"label,servers\npages,{SERVER}:80")
+    trafficd("train", "state", "--trust-ports", "--labels", "names.csv", "-o", "site.npz", cwd=network.folder)
+
+    settings.write_text(HASTY + "model: site.npz")
+    sensor.send_signal(signal.SIGHUP)
+    until(lambda: network.said.count("reloaded") == 2)
+    network.browse()
+    stop(sensor)
+    assert sorted(flow["trafficd"]["label"] for flow in network.records("flow")[-2:]) == ["pages", "tls"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from examples import invented
+from examples import invented, invented_flows
 
 from trafficd.config import Config
 from trafficd.core.sequences import make_sequence
@@ -14,8 +14,8 @@ def test_cross_validation_keeps_groups_whole(recorded):
     folds = recorded.folds(5, np.random.default_rng(0))
     assert len(set(zip(recorded.groups, folds, strict=True))) == len(set(recorded.groups))
     assert len(set(folds[recorded.labels == "http"])) == 5
-    examples = invented(12, 0)
-    assert (evaluation.cross_validate(examples, 2, Config()).labels == examples.labels).mean() > 0.9
+    answers = evaluation.cross_validate(invented_flows(12, 0), 2, Config(), None)
+    assert (answers.labels == invented(12, 0).labels).mean() > 0.9
 
 
 def test_scores():

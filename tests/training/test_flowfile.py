@@ -24,7 +24,7 @@ def test_a_flow_keeps_its_transport_and_is_of_tcp_without_one(tmp_path):
 
 def test_only_transports_that_get_a_verdict_are_trained_on(tmp_path):
     examples = read(tmp_path, {"label": "a", "sizes": [1]}, {"label": "b", "sizes": [2], "transport": "ICMP"})
-    assert sources.usable(examples, tmp_path).labels.tolist() == ["a"]
+    assert [flow.label for flow in sources.usable(examples, tmp_path)] == ["a"]
 
 
 def test_an_unknown_transport_is_named(tmp_path):

@@ -10,7 +10,8 @@ from examples import EVE, HEADER, ROW, ZEEK
 
 from trafficd.core.errors import InputError
 from trafficd.protocols import TCP, UDP
-from trafficd.training.labels import ConnectionKey, Labels
+from trafficd.training.examples import ConnectionKey
+from trafficd.training.labels import Labels
 
 KEY = ConnectionKey(0xC0000207, 51000, 0xC000020A, 443, TCP)
 

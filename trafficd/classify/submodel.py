@@ -57,7 +57,7 @@ _EARLIER_ARRAYS = (
     _CODEBOOK_ARRAYS | {name: dtype for name, (_, dtype) in _BANK_ARRAYS.items()} | {"coefficients": np.float64}
 )
 _NETWORK_ARRAYS = dict.fromkeys(Network._fields, np.float32) | {"rows": np.uint16, "input_weights": np.int8}
-_ARRAYS = _EARLIER_ARRAYS | _NETWORK_ARRAYS | {"weights": np.float64}
+_ARRAYS = _EARLIER_ARRAYS | _NETWORK_ARRAYS | {"weights": np.float64, "background": np.float32}
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,7 @@ class Submodel:
     codebook: Codebook
     bank: Bank
     weights: Array  # that training multiplied the bank's scores by: each channel's, and last the transitions'
+    background: Array  # by codeword: the probability that the bank's odds are against. Empty before version 3
     network: Network
     packet_cap: int  # data packets read of a flow
     cascade: Cascade
@@ -95,7 +96,8 @@ class Submodel:
         """By their stored names."""
         arrays = {name: getattr(self.codebook, name) for name in _CODEBOOK_ARRAYS}
         arrays |= {name: getattr(self.bank, attribute) for name, (attribute, _) in _BANK_ARRAYS.items()}
-        return arrays | self.network._asdict() | {"coefficients": self.coefficients, "weights": self.weights}
+        own = {"coefficients": self.coefficients, "weights": self.weights, "background": self.background}
+        return arrays | self.network._asdict() | own
 
     @staticmethod
     def read(header: SubmodelHeader, read_array: ReadArray) -> "Submodel":
@@ -113,6 +115,7 @@ class Submodel:
             with suppress(LookupError, TypeError, ValueError, OverflowError):
                 weights[i] = float(training["weights"][name])
         arrays["weights"] = np.where((weights > 0) & (weights < 1), weights, 1)
+        arrays["background"] = np.zeros(0, np.float32)
         return _assemble(header, arrays | Network.absent(len(header.classes) + 1)._asdict())
 
 
@@ -130,6 +133,7 @@ def _assemble(header: SubmodelHeader, arrays: dict[str, Array]) -> Submodel:
         codebook=Codebook(header.bursts, arrays["features"], arrays["exact"], arrays["nearest"], feature_mask),
         bank=Bank.pack(**{attribute: arrays[name] for name, (attribute, _) in _BANK_ARRAYS.items()}),
         weights=arrays["weights"],
+        background=arrays["background"],
         network=Network(**{name: arrays[name] for name in Network._fields}),
         packet_cap=header.packet_cap,
         cascade=cascade,
@@ -155,6 +159,7 @@ def _check(arrays: dict[str, Array], classes: int) -> None:
         ("stops", (columns + 1, profiles), -MAX_NATS, MAX_NATS),
         ("moves", (profiles, columns + 1, STATES, STATES), -np.inf, MAX_NATS),
         ("weights", (CHANNELS + 1,), 0, 1),
+        ("background", (codewords if arrays["background"].size else 0,), np.finfo(np.float32).tiny, 1),
         ("coefficients", (classes, PREDICTORS), -MAX_NATS, MAX_NATS),
         ("rows", (INPUTS,), 0, rows - 1),
         ("scales", (units,), 0, MAX_NATS),

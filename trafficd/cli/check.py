@@ -13,7 +13,9 @@ def check(config: Path | None, **flags: object) -> None:
     settings = load_config(config, **flags)
     setup = preflight.load_and_check(settings)
     if settings.inventory:  # with any other, a fault stops no sensor
-        state.restore(settings)
+        state.restore_inventory(settings)
+    if settings.sample:
+        state.restore_sample(settings, setup.model.packet_cap)
     require_interfaces(settings.interfaces)
     for kind, path, facts in (
         ("settings", config, "valid"),

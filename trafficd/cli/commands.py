@@ -177,17 +177,31 @@ def export(**given: Any) -> None:
 
 @trafficd.command(
     epilog=example(
-        "trafficd train by-protocol/ --output model.npz", "trafficd train day.pcap --labels conn.log --output model.npz"
+        "trafficd train day.pcap --labels conn.log --output site.npz",
+        "trafficd train captures/ --trust-ports --unknown groups.csv --output site.npz",
     )
 )
 @options.inputs
 @options.labels
+@click.option(
+    "--trust-ports", is_flag=True, help="Label flows by their ports, except where the shape contradicts that."
+)
+@click.option("--model", type=options.FILE, metavar="FILE", help="The model to build on, instead of the shipped one.")
+@click.option("--alone", is_flag=True, help="Build on no model.")
+@click.option(
+    "--unknown",
+    "unknown_groups",
+    type=options.FILE,
+    metavar="FILE.csv",
+    help="List the groups of flows that stay unknown here, for you to name.",
+)
 @options.output("the model")
 @options.config
 def train(**given: Any) -> None:
-    """Train a model on captures or flow files.
+    """Teach a model your captures, flow files or a sensor's sample.
 
-    Without --labels, a capture's folder name is its label. The label `other` marks what should come out unknown.
+    Without --labels or --trust-ports, a capture's folder name is its label. The label `other` marks what should come
+    out unknown.
     """
     from trafficd.cli.train import train
 
@@ -203,7 +217,7 @@ def train(**given: Any) -> None:
 @options.inputs
 @options.labels
 @options.model
-@click.option("--folds", type=click.IntRange(2, 100), metavar="K", help="Cross-validate, keeping each capture whole.")
+@click.option("--folds", type=click.IntRange(2, 100), metavar="K", help="Cross-validate: alone, or on --model.")
 @options.as_json
 @options.report
 @options.config

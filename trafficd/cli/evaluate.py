@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import click
 import numpy as np
 
 from trafficd.classify.model import Model
@@ -22,7 +21,7 @@ from trafficd.storage.atomic import PUBLIC, atomic_write
 from trafficd.storage.formats import FileKind
 from trafficd.storage.guard import Destination
 from trafficd.storage.paths import STDIO
-from trafficd.training import evaluation, trainer
+from trafficd.training import evaluation, lesson, site, trainer
 from trafficd.training.evaluation import ENOUGH_GROUPS, Answers
 from trafficd.training.examples import Examples
 
@@ -41,14 +40,13 @@ def evaluate(
     config: Path | None,
 ) -> None:
     """Print the scores of a model, or of the training recipe by cross-validation."""
-    if model and folds:
-        raise click.UsageError("--model scores a trained model and --folds trains new ones; give only one")
+
     require_one_stdout({"--json": STDIO if as_json else None, "--report": report})
     settings = load_config(config, model=model)
     found = LabelledInputs(inputs, labels, Destination(report, FileKind.PAGE), [config, model])
     if folds:
         method = f"{folds} folds"
-        examples, answers, cautions = _cross_validate(found, settings, folds)
+        examples, answers, cautions = _cross_validate(found, settings, folds, Model.load(model) if model else None)
     else:
         method = Path(settings.model).name if settings.model else "the shipped model"
         examples, answers, cautions = _apply_model(found, settings)
@@ -71,26 +69,35 @@ def evaluate(
                 console.print(terminal.renderable(table), "", sep="\n")
 
 
-def _cross_validate(inputs: LabelledInputs, settings: Config, folds: int) -> tuple[Examples, Answers, list[str]]:
+def _cross_validate(
+    inputs: LabelledInputs, settings: Config, folds: int, base: Model | None
+) -> tuple[Examples, Answers, list[str]]:
     """The examples, the answers, and what the user has been warned of."""
-    examples = inputs.read_usable(settings.flows, settings.training.packet_cap)
-    cautions = trainer.thin_classes(examples)
+    flows = inputs.read_usable(settings.flows, base.packet_cap if base else settings.training.packet_cap)
+    flows = lesson.prepare(flows, base, np.random.default_rng(settings.training.seed))
+    regrouped, held_out_by = site.regroup(flows, folds)
+    examples = Examples.of(regrouped)
+    cautions = trainer.thin_classes(examples, base.classes if base else [])
+    if held_out_by != "capture":
+        cautions.append(f"too few captures, so folds are by {held_out_by}; other networks will be harder")
     for caution in cautions:
         log.warning("%s", caution)
     with terminal.progress("Cross-validating", 1) as advance:
-        return examples, evaluation.cross_validate(examples, folds, settings, advance), cautions
+        return examples, evaluation.cross_validate(regrouped, folds, settings, base, advance), cautions
 
 
 def _apply_model(inputs: LabelledInputs, settings: Config) -> tuple[Examples, Answers, list[str]]:
     """The examples, the answers, and what the user has been warned of."""
     model = Model.load(settings.model)
-    examples, cautions = inputs.read_usable(settings.flows, model.packet_cap), []
+    examples, cautions = Examples.of(inputs.read_usable(settings.flows, model.packet_cap)), []
     is_known = np.isin(examples.kinds, [kind for kind in FlowKind if model.classes_on(kind.proto)])
     if not is_known.any():
         raise InputError(settings.model, "the model has learnt no flows of this transport")
     if not is_known.all():
         cautions.append(f"left out, since the model has not learnt their transport: {(~is_known).sum():,} flows")
-    examples, foreign = evaluation.in_terms_of(model, examples.take(is_known))
+    examples, lost, foreign = evaluation.in_terms_of(model, examples.take(is_known))
+    if lost:
+        cautions.append(f"this model lacks these protocols, so all their flows count as missed: {', '.join(lost)}")
     if foreign:
         cautions.append(f"not classes of this model, so scored as `other`: {', '.join(foreign)}")
     for caution in cautions:

@@ -19,6 +19,7 @@ from trafficd.storage.atomic import PUBLIC, atomic_write
 from trafficd.storage.formats import TUNED_HEADING, FileKind
 from trafficd.storage.guard import Destination
 from trafficd.storage.paths import STDIO
+from trafficd.training.examples import Examples
 from trafficd.training.tuning.tuner import Outcome, Tuner
 
 log = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ def tune(
         return _changed_outside_training(load_config(earlier)) == _changed_outside_training(settings)
 
     found = LabelledInputs(inputs, labels, Destination(output, FileKind.TUNED_SETTINGS, loses_no_setting), [config])
-    examples = found.read_usable(settings.flows, settings.training.packet_cap)
+    examples = Examples.of(found.read_usable(settings.flows, settings.training.packet_cap))
     with terminal.countdown(deadline) as tell:
         outcome = Tuner(settings.training, cost, deadline, tell).tune(examples)
 

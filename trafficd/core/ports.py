@@ -9,7 +9,7 @@ from trafficd.core.display import printable
 from trafficd.core.errors import InputError
 from trafficd.core.rows import Array
 from trafficd.core.verdicts import NO_CLASS
-from trafficd.protocols import APPLICATIONS, CUSTOMARY_PORTS, FAMILIES, FAMILY_OF, WITH_PORTS, our_name
+from trafficd.protocols import APPLICATIONS, CUSTOMARY_PORTS, FAMILIES, FAMILY_OF, WITH_PORTS, spelt_as
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +37,10 @@ class PortMap:
                     self.owners[FAMILY_OF[proto], list(APPLICATIONS[name].ports.get(proto, ())), 0] = c
                     self.hints[FAMILY_OF[proto], list(CUSTOMARY_PORTS[proto].get(name, ()))] = c
 
-        numbers = {name.casefold(): c for c, name in enumerate(classes)}
+        numbers = {name: c for c, name in enumerate(classes)}
         named, used = set(), set()
         for name, transport, ports in site_ports:
-            number = numbers.get(name.casefold(), numbers.get(our_name(name.casefold())))
+            number = numbers.get(spelt_as(classes, name))
             family = FAMILIES.index(transport)
             named.add(name)
             if number is not None and self.carries[family, number]:

@@ -16,6 +16,7 @@ from trafficd.core.frames import Frame, FrameBatch, LinkType, Watermark
 from trafficd.core.times import SECOND
 from trafficd.engine.pipeline import Outputs, Pipeline, ignore
 from trafficd.engine.setup import Setup
+from trafficd.inventory.sample import FlowSample
 from trafficd.storage.guard import Destination, refuse_overwrite, require_one_stdout
 from trafficd.storage.paths import STDIO
 
@@ -44,8 +45,11 @@ def load_and_check(config: Config) -> Setup:
     if config.filter:
         bpf.compile_filter(config.filter)
     logs = [path for path in log_paths(config).values() if path and path != STDIO]
-    refuse_overwrite(map(Destination, logs), map(as_path, (config.model, config.baseline, config.inventory)))
-    for path in filter(None, [*logs, as_path(config.inventory)]):
+    state_files = [as_path(config.inventory), as_path(config.sample)]
+    refuse_overwrite(map(Destination, logs), [as_path(config.model), as_path(config.baseline), *state_files])
+    if config.sample and config.sample == config.inventory:
+        raise InputError(config.sample, "the inventory and the sample need a file each")
+    for path in filter(None, [*logs, *state_files]):
         if path.is_dir():
             raise InputError(path, "cannot write there: it is a folder")
         if not path.absolute().parent.is_dir():
@@ -69,5 +73,6 @@ def compile_all(setup: Setup) -> None:
     anomaly = msgspec.structs.replace(setup.config.anomaly, enabled=True)
     small = msgspec.structs.replace(setup.config, flows=FlowSettings(capacity=16), anomaly=anomaly)
     pipeline = Pipeline(replace(setup, config=small), Interfaces(), Outputs(ignore), live=True)
-    pipeline.run([FrameBatch(data, frames), Watermark(3 * SECOND, is_now=True)])
+    for flows in pipeline.flows([FrameBatch(data, frames), Watermark(3 * SECOND, is_now=True)]):
+        FlowSample(setup.model.packet_cap).add(flows)
     Classifier(setup.model).predict([[1]], transport="UDP")  # for a model that scores no connection

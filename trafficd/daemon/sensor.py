@@ -25,13 +25,14 @@ log = logging.getLogger(__name__)
 
 # Seconds.
 WATCHDOG_INTERVAL = 0.2  # far within any timeout that a unit would set
-SAVE_INTERVAL = 300.0  # of the inventory: the most that a crash loses
+SAVE_INTERVAL = 300.0  # of the inventory and the sample: the most that a crash loses
 STOP_LIMIT = 25.0  # in which a slow reader may take the last records: within the unit's `TimeoutStopSec`
 
 # The settings that a reload cannot change.
 NEED_RESTART = (
     "interfaces",
     "inventory",
+    "sample",
     "workers",
     "metrics",
     "capture.promiscuous",
@@ -59,7 +60,8 @@ class Sensor:
         self._first_config = config
         LiveCapture(config, interfaces).close()  # fail before compiling, and capture only after
         setup = preflight.load_and_check(config)
-        inventory = state.restore(config)
+        inventory = state.restore_inventory(config)
+        self._sample = state.restore_sample(config, setup.model.packet_cap)
         self._logs = {name: LogWriter(path) for name, path in preflight.log_paths(config).items()}
         preflight.compile_all(setup)
 
@@ -80,16 +82,17 @@ class Sensor:
             self._stop_asked = True
 
     def run(self) -> None:
-        """At the end, every open flow is written and the inventory is saved."""
+        """At the end, every open flow is written and the inventory and the sample are saved."""
         for name in self._capture.names:
             if name not in self._capture.rings:
                 log.warning("%s: it is down; waiting for it", name)
         log.info("capturing on %s", ", ".join(self._capture.names))
         systemd.notify("READY=1")
-        self._pipeline.run(self._source())
+        for flows in self._pipeline.flows(self._source()):
+            self._sample.add(flows)
 
         self._write_stats()
-        self._save_inventory().result()
+        self._save_state().result()
         for output in self._logs.values():
             output.close()
         if not self._reader_has_left:
@@ -122,15 +125,16 @@ class Sensor:
                 self._write_stats()
             if now - saved >= SAVE_INTERVAL:
                 saved = now
-                self._save_inventory()
+                self._save_state()
         systemd.notify("STOPPING=1")
         for output in self._logs.values():
             output.wait_for_room_until(time.monotonic() + STOP_LIMIT)
         yield from self._capture.drain()
 
-    def _save_inventory(self) -> Future[None]:
-        path = state.inventory_path(self._first_config)
-        return self._file_thread.submit(state.store, self._pipeline.inventory, path)
+    def _save_state(self) -> Future[None]:
+        return self._file_thread.submit(
+            state.store, self._first_config, self._pipeline.inventory, self._sample.contents()
+        )
 
     def _write_stats(self) -> None:
         stats = self._pipeline.stats() | {
@@ -149,6 +153,7 @@ class Sensor:
             for output in self._logs.values():
                 output.reopen(output.path)
             self._loading = self._file_thread.submit(lambda: preflight.load_and_check(self._read_config()))
+            self._save_state()
 
     def _finish_reload(self) -> None:
         """If the files have been read: use all of them, or none."""

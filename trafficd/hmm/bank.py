@@ -93,6 +93,20 @@ class Bank(NamedTuple):
         priors, length_scores = self.priors * rest, self.length_scores * rest
         return Bank.pack(self.class_bounds, self.columns, priors, length_scores, transitions, emissions)
 
+    def extended(self, places: Array, added: "Bank") -> tuple["Bank", Array]:
+        """Our profiles and another bank's, in which our class c is `places[c]`. And by profile, whether it is added."""
+        classes = np.concatenate((places[self.classes], added.classes))
+        order = np.argsort(classes, kind="stable")
+        joined = Bank.pack(
+            class_bounds=ragged.bounds_of(np.bincount(classes, minlength=len(added.class_bounds) - 1)),
+            columns=np.concatenate((self.columns, added.columns))[order],
+            priors=np.concatenate((self.priors, added.priors))[order],
+            length_scores=np.hstack((self.length_scores, added.length_scores)).take(order, axis=1),
+            transitions=np.concatenate((self.transitions, added.transitions))[order],
+            emissions=np.concatenate((self.emissions, added.emissions))[order],
+        )
+        return joined, order >= len(self.classes)
+
 
 def to_bytes(nats: Array) -> Array:
     """Scores rounded and clipped to what a byte holds."""

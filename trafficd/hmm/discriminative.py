@@ -57,6 +57,7 @@ class MmiSettings(NamedTuple):
 
     rounds: int
     rates: Array  # by channel, as factors of `RATE`
+    is_trainable: Array  # by profile; the others are only rivals
     jitter: float  # the share of codewords swapped for a neighbour, so that few examples teach a smooth boundary
 
 
@@ -66,6 +67,7 @@ class _Optimizer(NamedTuple):
     unrounded: Array  # as `Bank.emissions`
     squares: Array  # of the gradients so far
     rates: Array  # by channel, in nats times `SCALE`
+    is_trainable: Array
     profiles: Array
     scores: Array
 
@@ -79,6 +81,7 @@ def train_mmi(
         unrounded=bank.emissions.astype(np.float32),
         squares=np.zeros(bank.emissions.shape, np.float32),
         rates=settings.rates * RATE * SCALE,
+        is_trainable=settings.is_trainable,
         profiles=np.zeros(room, np.int64),
         scores=np.zeros(room),
     )
@@ -129,7 +132,7 @@ def _learn_from(bank: Bank, search: Search, optimizer: _Optimizer, n: int, c: in
     for i in range(count):
         posterior_if_right = math.exp(scores[i] - among_right) if i < right else 0.0
         gradient = posterior_if_right - math.exp(scores[i] - among_all)
-        if abs(gradient) > MIN_GRADIENT:
+        if abs(gradient) > MIN_GRADIENT and optimizer.is_trainable[profiles[i]]:
             _update_profile(bank, search, optimizer, n, profiles[i], gradient * weight)
 
 

@@ -1,7 +1,7 @@
 """Drawing sequences from a bank's profiles.
 
-A bank holds odds against a background that it does not keep. The background is about the mean of what the profiles
-emit, so it can be found again as a fixed point.
+A bank holds odds against a background, which older models did not keep. That is about the mean of what the profiles
+emit, so it can be roughly found again as a fixed point.
 """
 
 import numpy as np
@@ -15,6 +15,7 @@ from trafficd.hmm.trellis import DELETE, IMPOSSIBLE, INSERT, MATCHES, SIDE_ODDS,
 # The background need only be roughly right, so these two bound the time spent on it.
 BACKGROUND_ROUNDS = 12
 MAX_STATES = 2000  # that are averaged
+EVEN_SHARE = 0.2  # of it is spread over all codewords, since the fixed point starves the rare ones
 
 LAST_RESORT = -1e4  # nats; a walk can always insert, if nothing else is open to it
 MIN_SCORE = -300  # nats below the best; keeps odds above zero
@@ -45,28 +46,37 @@ class Sampler:
     """Runs a bank's profiles as the generative models that they were trained as."""
 
     def __init__(
-        self, bank: Bank, subalphabets: dict[tuple[int, int], Array], weights: Array, alternating: bool
+        self,
+        bank: Bank,
+        subalphabets: dict[tuple[int, int], Array],
+        weights: Array,
+        background: Array,
+        alternating: bool,
     ) -> None:
         """`subalphabets` has the codewords of each channel and side.
 
         `weights` has what the scores were multiplied by: each channel's, and last that of all the other scores.
-        `alternating` forbids two symbols in a row from one side.
+        `background` is by codeword, or empty. `alternating` forbids two symbols in a row from one side.
         """
         self._bank = bank
         self._subalphabets = subalphabets
         self._channel_weights, self._weight = weights[:CHANNELS], weights[CHANNELS]
         self._alternating = alternating
 
-        profiles, columns = np.nonzero(np.arange(bank.emissions.shape[2]) < bank.columns[:, None])
-        likelier_side = bank.transitions[profiles, columns, :, MATCHES].max(axis=1).argmax(axis=1)
-        self._backgrounds = {}
-        for channel, side in subalphabets:
-            states = np.flatnonzero(likelier_side == side) if side in likelier_side else np.arange(len(profiles))
-            states = states[:: len(states) // MAX_STATES + 1]
-            odds = self._emission_odds(profiles[states], columns[states], channel, side)
-            self._backgrounds[channel, side] = recover_background(odds)
+        self.background = background.astype(float) if len(background) else self._recover_background()
         length_odds = _odds(bank.length_scores[1:].T / self._weight)
         self._length_weights = length_odds * recover_background(length_odds)  # [profile, length - 1]
+
+    def _recover_background(self) -> Array:
+        bank, background = self._bank, np.ones(self._bank.emissions.shape[1])
+        profiles, columns = np.nonzero(np.arange(bank.emissions.shape[2]) < bank.columns[:, None])
+        likelier_side = bank.transitions[profiles, columns, :, MATCHES].max(axis=1).argmax(axis=1)
+        for (channel, side), codewords in self._subalphabets.items():
+            states = np.flatnonzero(likelier_side == side) if side in likelier_side else np.arange(len(profiles))
+            states = states[:: len(states) // MAX_STATES + 1]
+            found = recover_background(self._emission_odds(profiles[states], columns[states], channel, side))
+            background[codewords] = (1 - EVEN_SHARE) * found / found.sum() + EVEN_SHARE / len(codewords)
+        return background
 
     def _emission_odds(self, profiles: Array, columns: Array, channel: int, side: int) -> Array:
         """[state, codeword of this channel and side], for the match states in these columns of these profiles."""
@@ -86,7 +96,7 @@ class Sampler:
             mine = np.flatnonzero(sides == side)
             if_matched = self._emission_odds(profiles[mine], columns[mine], channel, side)
             odds = np.where(columns[mine, None] == UNMATCHED, 1, if_matched)
-            codes[mine, channel] = codewords[_draw(odds * self._backgrounds[channel, side], rng)]
+            codes[mine, channel] = codewords[_draw(odds * self.background[codewords], rng)]
         return Symbols(sides, codes, ragged.bounds_of(lengths))
 
     def _walk(self, profiles: Array, lengths: Array, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from trafficd.protocols import APPLICATIONS, KNOWN_NAMES, UDP, may_be_cut_from, 
 from trafficd.storage.text import is_finished, read_lines, warn_of_cut_lines
 
 CSV_COLUMNS = ("src_ip", "src_port", "dest_ip", "dest_port", "label")  # that are required
+GROUP_COLUMNS = ("label", "servers")  # the same, of the file in which `train` lists groups of unknown flows
 
 # Zeek lists all the protocols of a connection, in no order. These carry others, and those are carried; in each list,
 # the earlier is further out. Any other stands between them.
@@ -46,7 +48,19 @@ def read_connections(path: Path) -> Iterator[tuple[int, LoggedConnection]]:
         return ((number, _from_zeek(fields)) for number, fields in zeek.read_tsv(path, lines))
     if "".join(head).lstrip().startswith("{"):
         return _from_json(path, lines)
+    if any(all(name in line.lower() for name in GROUP_COLUMNS) and "src" not in line.lower() for line in head):
+        with suppress(MissingColumns):
+            read_csv(path, iter(head), GROUP_COLUMNS, "")
+            return _from_groups(path, lines)
     return _from_csv(path, lines)
+
+
+def _from_groups(path: Path, lines: Iterator[str]) -> Iterator[tuple[int, LoggedConnection]]:
+    """A row without a client for each server, which is written as 192.0.2.10:9000."""
+    for number, cells in read_csv(path, lines, GROUP_COLUMNS, "a list of groups"):
+        for server in cells["servers"].replace(",", " ").split():
+            host, _, port = server.rpartition(":")
+            yield number, _from_values(None, None, host or server, port, cells["label"], cells.get("proto"), None, None)
 
 
 def _from_csv(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, LoggedConnection]]:

@@ -74,6 +74,13 @@ class Contents(NamedTuple, Generic[H]):
         require(array.dtype == dtype, name)
         return array
 
+    def fill(self, rows: Array) -> None:
+        """Give each column of these rows the array of its name, which must be of its type and shape."""
+        for name in rows.dtype.names or ():
+            array = self.array(name, rows[name].dtype.type)
+            require(array.shape == rows[name].shape, name)
+            rows[name] = array
+
 
 class Format(NamedTuple, Generic[H]):
     """One kind of archive."""

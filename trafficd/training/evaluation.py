@@ -1,6 +1,7 @@
 """How well a model's answers match the labels."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,12 +13,12 @@ from trafficd.config import Config
 from trafficd.core.display import display_name
 from trafficd.core.errors import InputError
 from trafficd.core.rows import Array
-from trafficd.core.sequences import FlowKind
-from trafficd.core.verdicts import CONFIDENT
-from trafficd.protocols import OTHER, UNKNOWN
-from trafficd.training.examples import Examples
+from trafficd.core.sequences import FlowKind, TraitRow
+from trafficd.core.verdicts import CLASSIFIED_TRANSPORTS, CONFIDENT
+from trafficd.protocols import APPLICATIONS, OTHER, UNKNOWN, runs_on, spelt_as
+from trafficd.training import lesson
+from trafficd.training.examples import Example, Examples
 from trafficd.training.recipe import Progress
-from trafficd.training.trainer import train
 
 ENOUGH_GROUPS = 3  # for a class to count in the macro recall; with fewer, one capture would sway it
 
@@ -33,17 +34,23 @@ class Answers(NamedTuple):
         return Answers(*(column[chosen] for column in self))
 
 
-def in_terms_of(model: Model, examples: Examples) -> tuple[Examples, list[str]]:
-    """The examples with the model's spelling of their labels, and the labels that it lacks, which become `other`.
+def in_terms_of(model: Model, examples: Examples) -> tuple[Examples, list[str], list[str]]:
+    """The examples with the model's spelling of their labels; the protocols that it lacks; and other names it lacks.
 
-    A class counts as lacking on a transport for which the model has not learnt it.
+    Only those last become `other`. A protocol that trafficd knows stays itself, so that its flows count as missed.
+    A class is lacking on a transport for which the model has not learnt it.
     """
-    spelling = {name.casefold(): name for name in model.classes}
-    labels = np.array([spelling.get(label.casefold(), label) for label in examples.labels.tolist()])
-    is_foreign = labels != OTHER
-    for kind in FlowKind:
-        is_foreign &= ~((examples.kinds == kind) & np.isin(labels, list(model.classes_on(kind.proto))))
-    return replace(examples, labels=np.where(is_foreign, OTHER, labels)), np.unique(labels[is_foreign]).tolist()
+    names, classes = np.unique(examples.labels, return_inverse=True)
+    labels = np.array([spelt_as(model.classes, name) for name in names.tolist()])[classes]
+    protos = examples.sequences.traits[TraitRow.proto]
+    is_lost, is_foreign = np.zeros((2, len(labels)), bool)
+    for proto in CLASSIFIED_TRANSPORTS:
+        is_lacking = (protos == proto) & ~np.isin(labels, [*model.classes_on(proto), OTHER])
+        is_known = np.isin(labels, [name for name in APPLICATIONS if runs_on(name, proto)])
+        is_lost |= is_lacking & is_known
+        is_foreign |= is_lacking & ~is_known
+    lost, foreign = (np.unique(labels[mask]).tolist() for mask in (is_lost, is_foreign))
+    return replace(examples, labels=np.where(is_foreign, OTHER, labels)), lost, foreign
 
 
 def answer(model: Model, examples: Examples, config: Config) -> Answers:
@@ -55,17 +62,18 @@ def answer(model: Model, examples: Examples, config: Config) -> Answers:
 
 
 def cross_validate(
-    examples: Examples, folds: int, config: Config, progress: Progress = lambda _: None, extra: Examples | None = None
+    flows: Sequence[Example], folds: int, config: Config, base: Model | None, progress: Progress = lambda _: None
 ) -> Answers:
-    """Each flow answered by a model that never saw its group. `extra` joins every training set."""
+    """Each flow answered by a model that never saw its group, and that builds on the base if there is one."""
+    examples = Examples.of(flows)
     groups = len(np.unique(examples.groups))
     if groups < folds:
-        raise InputError("--folds", f"{folds} folds need {folds} captures or groups, and there are {groups}")
+        raise InputError("--folds", f"{folds} folds need {folds} captures, servers or flows, and there are {groups}")
     fold = examples.folds(folds, np.random.default_rng(config.training.seed))
     parts = []
     for k in np.unique(fold):
-        seen = examples.take(fold != k)
-        model = train(seen + extra if extra else seen, config.training, lambda done: progress(done / folds))
+        seen = [flows[i]._replace(label=str(examples.labels[i])) for i in np.flatnonzero(fold != k).tolist()]
+        model = lesson.fit(seen, base, config.training, lambda done: progress(done / folds))
         parts.append(answer(model, examples.take(fold == k), config))
     order = np.argsort(np.argsort(fold, kind="stable"))  # from fold by fold back to that of the examples
     return Answers(*(np.concatenate(column)[order] for column in zip(*parts, strict=True)))

@@ -5,12 +5,48 @@ A *group* is flows that are not independent of each other, such as those of one 
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from ipaddress import ip_address
 from typing import NamedTuple
 
 import numpy as np
 
 from trafficd.core.rows import Array, Rows
 from trafficd.core.sequences import DataPacket, FlowKind, Sequences, Traits, kinds_of
+
+
+class ServiceKey(NamedTuple):
+    """A server's address as an integer, its port and the transport."""
+
+    server: int
+    port: int
+    proto: int
+
+    def __str__(self) -> str:
+        return format_endpoint(self.server, self.port)
+
+
+class ConnectionKey(NamedTuple):
+    """The 5-tuple, with addresses as integers."""
+
+    client: int
+    client_port: int
+    server: int
+    server_port: int
+    proto: int
+
+    @property
+    def reversed(self) -> "ConnectionKey":
+        return ConnectionKey(self.server, self.server_port, self.client, self.client_port, self.proto)
+
+    @property
+    def service(self) -> ServiceKey:
+        return ServiceKey(self.server, self.server_port, self.proto)
+
+
+def format_endpoint(host: int, port: int) -> str:
+    """As in a URL."""
+    address = ip_address(host)
+    return f"{address}:{port}" if address.version == 4 else f"[{address}]:{port}"
 
 
 class Example(NamedTuple):
@@ -20,6 +56,9 @@ class Example(NamedTuple):
     group: str
     packets: Rows[DataPacket]
     traits: Traits = Traits()
+    key: ConnectionKey | None = None  # these two are not in a flow file
+    start: float = 0.0  # Unix seconds
+    is_by_port: bool = False  # its label is only what its port stands for
 
 
 def sequences_of(examples: list[Example]) -> Sequences:

@@ -18,6 +18,7 @@ from trafficd.logs.values import parse_address, parse_port, parse_time
 from trafficd.protocols import APPLICATIONS, MAX_LABEL_LENGTH, OTHER, UNKNOWN, parse_transport
 from trafficd.storage.paths import files_under, is_hidden
 from trafficd.storage.text import NotText
+from trafficd.training.examples import ConnectionKey, ServiceKey
 
 log = logging.getLogger(__name__)
 
@@ -28,20 +29,6 @@ NO_LABEL = {"", "-", "(empty)", "failed", UNKNOWN}  # how Zeek, Suricata and we 
 
 # How well a row's `capture` fits, beside the number of last parts of the path that agree.
 FITS_ANY, FITS_EXACTLY = 0.5, math.inf
-
-
-class ConnectionKey(NamedTuple):
-    """The 5-tuple, with addresses as integers."""
-
-    client: int
-    client_port: int
-    server: int
-    server_port: int
-    proto: int
-
-    @property
-    def reversed(self) -> "ConnectionKey":
-        return ConnectionKey(self.server, self.server_port, self.client, self.client_port, self.proto)
 
 
 class _Claim(NamedTuple):
@@ -71,13 +58,14 @@ class Labels:
         self.files: list[Path] = []  # that have been read
         self.matched = 0  # connections that `find` has labelled
         self._claims: dict[ConnectionKey, list[_Claim]] = defaultdict(list)
+        self.of_services: dict[ServiceKey, str] = {}  # for the flows that no row of their own names
         for path in paths:
             if path.is_dir():
                 self._read_folder(path)
             else:
                 self._read(path)
                 self.files.append(path)
-        if not self._claims:
+        if not (self._claims or self.of_services):
             raise InputError(self.name, f"found no label of a {CLASSIFIED_NAMES} connection")
 
     def _read_folder(self, folder: Path) -> None:
@@ -109,8 +97,12 @@ class Labels:
             raise ValueError(f"the label is longer than {MAX_LABEL_LENGTH} characters")
         proto = parse_transport(row.proto) if row.proto else EITHER_TRANSPORT
         if label and proto is not None and (proto == EITHER_TRANSPORT or has_verdict(proto)):
-            client = int(parse_address(row.src_ip)), parse_port(row.src_port)
             server = int(parse_address(row.dest_ip)), parse_port(row.dest_port)
+            if not (row.src_ip or row.src_port):
+                if self.of_services.setdefault(ServiceKey(*server, proto), label) != label:
+                    raise ValueError(f"port {server[1]} of {row.dest_ip} already has another label")
+                return
+            client = int(parse_address(row.src_ip)), parse_port(row.src_port)
             claim = _Claim(label, parse_time(row.start), _path_parts(row.capture), folder)
             self._claims[ConnectionKey(*client, *server, proto)].append(claim)
 
@@ -129,8 +121,12 @@ class Labels:
         if len(labels) > 1:
             which = f"the connection from port {key.client_port} to {key.server_port}"
             raise InputError(self.name, f"{which} is {' and '.join(sorted(labels))}; add `start` or `capture`")
-        self.matched += len(labels)
-        return labels.pop() if labels else ""
+        label = labels.pop() if labels else self._of_service(key.service)
+        self.matched += bool(label)
+        return label
+
+    def _of_service(self, service: ServiceKey) -> str:
+        return self.of_services.get(service) or self.of_services.get(service._replace(proto=EITHER_TRANSPORT), "")
 
     def _claims_on(self, key: ConnectionKey) -> list[_Claim]:
         return self._claims.get(key) or self._claims.get(key.reversed, [])

@@ -40,9 +40,7 @@ class Subalphabet(NamedTuple):
 
     nearest: Array  # [gap cell, size cell]: its cluster
     sizes: Array  # that are exact, sorted
-    cluster: Array  # by codeword: the one that it is or lies in
     background: Array  # by codeword
-    spread: Array  # [cluster, cluster]
 
 
 def fit_codebook(examples: Examples, weights: Array, settings: TrainingSettings) -> tuple[Codebook, Alphabet]:
@@ -55,22 +53,43 @@ def fit_codebook(examples: Examples, weights: Array, settings: TrainingSettings)
     units, bounds = measure_all(examples.sequences, bursts, settings.length)
     weights, groups = weights[ragged.owners(bounds)], examples.groups[ragged.owners(bounds)]
 
-    # Codeword 0, the silent one, is a subalphabet of its own.
-    backgrounds, numbers, clusters, spreads = [np.ones(1)], [np.zeros(1, int)], [np.zeros(1, int)], [np.ones((1, 1))]
+    backgrounds = [np.ones(1)]  # codeword 0 is the silent one
     for channel in np.flatnonzero(features):
         for side in (CLIENT, SERVER):
             mine = units[Unit.side] == side
             fitted = _fit_subalphabet(Feature(features[channel]), units[mine], weights[mine], groups[mine], settings)
-            first_codeword, first_cluster = sum(map(len, clusters)), sum(map(len, spreads))
+            first_codeword, clusters = sum(map(len, backgrounds)), fitted.nearest.max() + 1
             nearest[channel, side] = first_codeword + fitted.nearest
-            exact[channel, side, fitted.sizes] = first_codeword + len(fitted.spread) + np.arange(len(fitted.sizes))
+            exact[channel, side, fitted.sizes] = first_codeword + clusters + np.arange(len(fitted.sizes))
             backgrounds.append(fitted.background)
-            numbers.append(np.full(len(fitted.cluster), 1 + 2 * channel + side))
-            clusters.append(first_cluster + fitted.cluster)
-            spreads.append(fitted.spread)
-    spread = _block_diagonal(spreads) if settings.smoothing else None
-    alphabet = Alphabet(np.concatenate(backgrounds), np.concatenate(numbers), np.concatenate(clusters), spread)
-    return Codebook(bursts, features, exact, nearest, _feature_mask(settings)), alphabet
+    codebook = Codebook(bursts, features, exact, nearest, _feature_mask(settings))
+    return codebook, alphabet_of(codebook, np.concatenate(backgrounds), settings.smoothing)
+
+
+def alphabet_of(codebook: Codebook, background: Array, smoothing: bool) -> Alphabet:
+    """Which of a codebook's codewords are neighbours. The silent one is a subalphabet and a cluster of its own."""
+    subalphabet, cluster = np.zeros((2, len(background)), int)
+    spreads = [np.ones((1, 1))]
+    for channel in np.flatnonzero(codebook.features):
+        shape = _grid_shape(Feature(codebook.features[channel]))
+        logs = np.indices(shape).reshape(2, -1).T / [CELLS_PER_LOG_GAP * GAP_WIDTHS, CELLS_PER_LOG_SIZE]
+        for side in (CLIENT, SERVER):
+            of_clusters, nearest = np.unique(
+                codebook.nearest[channel, side, : shape[0], : shape[1]].ravel(), return_inverse=True
+            )
+            sizes = np.flatnonzero(codebook.exact[channel, side])
+            codewords = np.concatenate((of_clusters, codebook.exact[channel, side, sizes]))
+            its_clusters = np.concatenate((np.arange(len(of_clusters)), nearest[size_cells(sizes)]))
+            subalphabet[codewords] = 1 + 2 * channel + side
+            cluster[codewords] = sum(map(len, spreads)) + its_clusters
+            centres = np.array([logs[nearest == k].mean(axis=0) for k in range(len(of_clusters))])
+            spreads.append(_spread(centres, np.bincount(nearest), np.bincount(its_clusters, background[codewords])))
+    return Alphabet(background, subalphabet, cluster, _block_diagonal(spreads) if smoothing else None)
+
+
+def _grid_shape(feature: Feature) -> tuple[int, int]:
+    """How many cells of gap and of size it tells apart."""
+    return GAP_CELLS if feature in (Feature.GAP, Feature.JOINT) else 1, 1 if feature == Feature.GAP else SIZE_CELLS
 
 
 def channels_of(alphabet: Alphabet) -> Array:
@@ -91,10 +110,10 @@ def _fit_subalphabet(
     feature: Feature, units: Rows[Unit], weights: Array, groups: Array, settings: TrainingSettings
 ) -> Subalphabet:
     """The settings' numbers of codewords are for both sides together."""
-    has_gap, has_size = feature in (Feature.GAP, Feature.JOINT), feature != Feature.GAP
+    shape = _grid_shape(feature)
+    has_gap, has_size = shape[0] > 1, shape[1] > 1
     size_column = {Feature.HEAD: Unit.head, Feature.TAIL: Unit.tail}.get(feature, Unit.size)
     sizes, gaps = units[size_column] * has_size, units[Unit.gap] * has_gap
-    shape = (GAP_CELLS if has_gap else 1, SIZE_CELLS if has_size else 1)
     cells = gaps * shape[1] + size_cells(sizes)
     total_weight = max(weights.sum(), TINY)
 
@@ -111,17 +130,11 @@ def _fit_subalphabet(
     if feature != Feature.SIZE:
         max_exact //= FEWER_EXACT_SIZES
     frequent = _frequent_sizes(sizes, groups, max_exact)
-    cluster = np.concatenate((np.arange(clusters), nearest[size_cells(frequent)]))
 
     codes = np.where(np.isin(sizes, frequent), clusters + np.searchsorted(frequent, sizes), nearest[cells])
-    background = (1 - UNIFORM_SHARE) * np.bincount(codes, weights, len(cluster)) / total_weight
+    background = (1 - UNIFORM_SHARE) * np.bincount(codes, weights, clusters + len(frequent)) / total_weight
     background[:clusters] += UNIFORM_SHARE / clusters
-    background /= background.sum()
-
-    logs = grid / [CELLS_PER_LOG_GAP * GAP_WIDTHS, CELLS_PER_LOG_SIZE]
-    centres = np.array([logs[nearest == k].mean(axis=0) for k in range(clusters)])
-    spread = _spread(centres, np.bincount(nearest), np.bincount(cluster, background))
-    return Subalphabet(nearest.reshape(shape), frequent, cluster, background, spread)
+    return Subalphabet(nearest.reshape(shape), frequent, background / background.sum())
 
 
 def _frequent_sizes(sizes: Array, groups: Array, most: int) -> Array:

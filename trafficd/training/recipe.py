@@ -82,7 +82,7 @@ def class_numbers(names: list[str], labels: Array) -> Array:
 def held_out(examples: Examples, kind: FlowKind, names: list[str], chosen: Array) -> HeldOut:
     """Some of these examples. Flows of one group are not independent evidence, so here each group counts about once."""
     classes, by_group = class_numbers(names, examples.labels), examples.weights
-    weights = _balance_classes(by_group, classes, BANK_POWERS[kind.proto])
+    weights = balance_classes(by_group, classes, BANK_POWERS[kind.proto])
     weights *= max(by_group.sum(), min(len(weights), MIN_HELD_OUT_WEIGHT)) / weights.sum()
     return HeldOut(examples.sequences.take(chosen), classes[chosen], weights[chosen])
 
@@ -115,7 +115,7 @@ class TrainingSet:
             parts += [*make_variants(examples, by_group, kind, rng), make_outliers(*real, kind, rng)]
         flows = Examples.join([part.examples for part in parts])
         classes, weights = class_numbers(names, flows.labels), np.concatenate([part.weights for part in parts])
-        balanced = _balance_classes(weights, classes, BANK_POWERS[kind.proto])
+        balanced = balance_classes(weights, classes, BANK_POWERS[kind.proto])
 
         # A profile scores any beginning of its flows, so for whole connections it is the real ones that teach best.
         for_bank = np.arange(len(real.weights) if kind == FlowKind.TCP else len(flows))
@@ -178,18 +178,17 @@ class TrainingSet:
 
     def fit_network(self) -> Network:
         """The second pass."""
-        weights = _balance_classes(self.weights, self.classes, NETWORK_POWERS[self.kind.proto])
+        weights = balance_classes(self.weights, self.classes, NETWORK_POWERS[self.kind.proto])
         return train_network(self.sequences, self.classes, weights, len(self.names) + 1, self.settings, self.rng)
 
     def make_submodel(self, bank: Bank, weights: Array, network: Network) -> Submodel:
         """The bank with the weights from `fit_weights`, trained discriminatively, and with a default calibration."""
         chosen = self._for_bank
-        by_channel, of_transitions = weights[:CHANNELS], weights[CHANNELS]
-        by_codeword = weights[channels_of(self.alphabet)]
-        bank = bank.reweighted(by_codeword / FITTING_WEIGHT, of_transitions / FITTING_WEIGHT, GAP_COST)
+        by_channel, bank = weights[:CHANNELS], weighted(bank, self.alphabet, weights)
         mmi = MmiSettings(
             rounds=min(self.settings.discriminative_rounds, math.ceil(MAX_UPDATES / len(chosen))),
             rates=np.sqrt(by_channel / by_channel.max()),
+            is_trainable=np.ones(len(bank.priors), bool),
             jitter=JITTER * min(1, JITTER_FLOWS / len(chosen)),
         )
         flows = LabelledSymbols(self.symbols, self.classes[chosen], self.balanced[chosen])
@@ -199,6 +198,7 @@ class TrainingSet:
             codebook=self.codebook,
             bank=bank,
             weights=weights,
+            background=self.alphabet.background.astype(np.float32),
             network=network,
             packet_cap=self.settings.packet_cap,
             cascade=CASCADES[-1],
@@ -208,6 +208,13 @@ class TrainingSet:
         )
 
 
-def _balance_classes(weights: Array, classes: Array, power: float) -> Array:
+def weighted(bank: Bank, alphabet: Alphabet, weights: Array) -> Bank:
+    """A bank from `fit_bank`, with the weights of each channel and of the transitions, and the cost of gaps."""
+    return bank.reweighted(
+        weights[channels_of(alphabet)] / FITTING_WEIGHT, weights[CHANNELS] / FITTING_WEIGHT, GAP_COST
+    )
+
+
+def balance_classes(weights: Array, classes: Array, power: float) -> Array:
     """The weights of flows, scaled so that each class's total is raised to this power."""
     return np.asarray(weights * np.bincount(classes, weights)[classes] ** (power - 1))

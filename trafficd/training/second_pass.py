@@ -5,7 +5,7 @@ It has far more weights than there are flows, so it is kept from learning them b
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from trafficd.classify.network import UNUSED, Network, apply_outputs
 from trafficd.config import TrainingSettings
 from trafficd.core import ragged
 from trafficd.core.display import display_name
-from trafficd.core.jit import kernel, vector_routine
+from trafficd.core.jit import inline, kernel, vector_routine
 from trafficd.core.rows import Array
 from trafficd.core.sequences import Sequences
 
@@ -35,6 +35,9 @@ MIN_WEIGHT = 8  # bytes; an input with none as large is dropped, which spares th
 # The usual weights of the bank and the network. Neighbouring packets are more alike than bursts, and so overrated more.
 BURSTS_MIXTURE, PACKETS_MIXTURE = (0.32, 0.64), (0.22, 0.64)
 MIXTURE_ON_MUCH_DATA = 0.8, 0.35  # towards which they move past `NOISY_FLOWS`, as the bank learns what it lacked
+
+ADAPTING_DRAWS, ADAPTING_DRAWS_PER_FLOW, ADAPTING_RATE = 40_000, 4, RATE / 2  # for a network that has learnt before
+REHEARSED = -1  # in place of a class: the flow is to keep the outputs that it had
 
 TIMES = (features.GAP, features.GAP_SUMMARY, features.HAS_GAP)
 MAGNITUDES = (
@@ -68,6 +71,22 @@ class _Workspace(NamedTuple):
     hidden: Array
     gradient: Array  # by hidden unit
     logits: Array
+    targets: Array  # by class: the probability that it should get
+
+    @staticmethod
+    def of(weights: _Weights) -> "_Workspace":
+        classes, units = weights.outputs.shape
+        return _Workspace(
+            np.zeros(units, np.float32), np.zeros(units, np.float32), np.zeros(classes), np.zeros(classes)
+        )
+
+
+class _Schedule(NamedTuple):
+    """How long and how hard to train."""
+
+    draws: int
+    rate: float  # at first; it falls in a line to 0
+    noise: float  # from 0 to 1: how much of the jitter and block dropout to use
 
 
 def train_network(
@@ -82,21 +101,58 @@ def train_network(
     units = settings.hidden_units
     if not units:
         return Network.absent(outputs)
-    active, bounds = describe_all(sequences, settings.unit == "burst", settings.length, settings.packet_cap)
-    is_wanted, memberships = _wanted_inputs(settings), [_members(families) for families, _ in BLOCK_DROPOUT]
-    lowest, highest = np.hstack([_neighbourhoods(family) for family in FAMILIES])
-
     learnt = _Weights(
         inputs=np.zeros((INPUTS, units), np.float32),
         hidden_biases=np.full(units, FIRST_BIAS, np.float32),
         outputs=rng.normal(0, 1 / math.sqrt(units), (outputs, units)).astype(np.float32),
         output_biases=np.zeros(outputs, np.float32),
     )
-    workspace = _Workspace(np.zeros(units, np.float32), np.zeros(units, np.float32), np.zeros(outputs))
     total = max(DRAWS_PER_FLOW * len(classes), min(MOST_DRAWS_PER_FLOW * len(classes), ENOUGH_DRAWS))
     noise = min(1.0, NOISY_FLOWS / len(classes))
+    for draws in _draw(sequences, classes, weights, _Schedule(total, RATE, noise), settings, rng):
+        _descend(learnt, learnt, draws, _Workspace.of(learnt))
+    usual = BURSTS_MIXTURE if settings.unit == "burst" else PACKETS_MIXTURE
+    return _pack(learnt, noise * np.array(usual) + (1 - noise) * np.array(MIXTURE_ON_MUCH_DATA))
+
+
+def adapt_network(
+    base: Network,
+    sequences: Sequences,
+    classes: Array,
+    weights: Array,
+    settings: TrainingSettings,
+    rng: np.random.Generator,
+) -> Network:
+    """Go on training a network, which has an output for every class.
+
+    A flow that is `REHEARSED` is pulled towards what the base says of it under the same noise, as in Li and Hoiem,
+    "Learning without forgetting" (2016). So it has no effect until the other flows have changed something.
+    """
+    if not settings.hidden_units:
+        return base
+    teacher, learnt = _unpack(base), _unpack(base)
+    learnt.output_biases[~learnt.outputs.any(axis=1)] = 0  # of new classes
+    total = max(ADAPTING_DRAWS, ADAPTING_DRAWS_PER_FLOW * len(classes))
+    for draws in _draw(sequences, classes, weights, _Schedule(total, ADAPTING_RATE, 1.0), settings, rng):
+        _descend(learnt, teacher, draws, _Workspace.of(learnt))
+    return _pack(learnt, base.mixture)
+
+
+def _draw(
+    sequences: Sequences,
+    classes: Array,
+    weights: Array,
+    schedule: _Schedule,
+    settings: TrainingSettings,
+    rng: np.random.Generator,
+) -> Iterator[_Draws]:
+    """The flows in random order, by their weights, with their noise."""
+    total, first_rate, noise = schedule
+    active, bounds = describe_all(sequences, settings.unit == "burst", settings.length, settings.packet_cap)
+    is_wanted, memberships = _wanted_inputs(settings), [_members(families) for families, _ in BLOCK_DROPOUT]
+    lowest, highest = np.hstack([_neighbourhoods(family) for family in FAMILIES])
     order = rng.choice(len(classes), total, p=weights / weights.sum())
-    rates = np.linspace(RATE, 0, total, dtype=np.float32)
+    rates = np.linspace(first_rate, 0, total, dtype=np.float32)
     for start in range(0, total, DRAWS_PER_CALL):
         part = slice(start, start + DRAWS_PER_CALL)
         places, its_bounds = ragged.select(bounds, order[part])
@@ -108,12 +164,8 @@ def train_network(
         inputs, its_bounds = inputs[is_kept], ragged.bounds_of(is_kept)[its_bounds]
         shifts = np.rint(noise * JITTER * rng.standard_normal(len(inputs), np.float32)).astype(np.int32)
         inputs = np.clip(inputs + shifts, lowest[inputs], highest[inputs])
-        gains = (rng.random((len(its_bounds) - 1, units), np.float32) >= HIDDEN_DROPOUT) / np.float32(
-            1 - HIDDEN_DROPOUT
-        )
-        _descend(learnt, _Draws(inputs, its_bounds, classes[order[part]], rates[part], gains), workspace)
-    usual = BURSTS_MIXTURE if settings.unit == "burst" else PACKETS_MIXTURE
-    return _pack(learnt, noise * np.array(usual) + (1 - noise) * np.array(MIXTURE_ON_MUCH_DATA))
+        is_on = rng.random((len(its_bounds) - 1, settings.hidden_units), np.float32) >= HIDDEN_DROPOUT
+        yield _Draws(inputs, its_bounds, classes[order[part]], rates[part], is_on / np.float32(1 - HIDDEN_DROPOUT))
 
 
 def describe_all(sequences: Sequences, bursts: bool, length: int, packet_cap: int) -> tuple[Array, Array]:
@@ -168,6 +220,11 @@ def _pack(learnt: _Weights, mixture: Array) -> Network:
     return Network(rows, input_weights, scales, *layers, mixture.astype(np.float32))
 
 
+def _unpack(network: Network) -> _Weights:
+    inputs = network.input_weights[network.rows] * network.scales
+    return _Weights(inputs, network.hidden_biases.copy(), network.output_weights.copy(), network.output_biases.copy())
+
+
 @kernel
 def _describe_all(
     sequences: Sequences, bursts: bool, packet_cap: int, room: Description, active: Array, bounds: Array
@@ -181,11 +238,29 @@ def _describe_all(
 
 
 @kernel
-def _descend(weights: _Weights, draws: _Draws, workspace: _Workspace) -> None:
+def _descend(weights: _Weights, teacher: _Weights, draws: _Draws, workspace: _Workspace) -> None:
     for i in range(len(draws.classes)):
         active = draws.active[draws.bounds[i] : draws.bounds[i + 1]]
+        if draws.classes[i] == REHEARSED:
+            _forward(teacher, active, draws.gains[i], workspace)
+            _softmax(workspace.logits, workspace.targets)
+        else:
+            for c in range(len(workspace.targets)):
+                workspace.targets[c] = c == draws.classes[i]
         _forward(weights, active, draws.gains[i], workspace)
-        _backward(weights, active, draws.gains[i], draws.classes[i], draws.rates[i], workspace)
+        _backward(weights, active, draws.gains[i], draws.rates[i], workspace)
+
+
+@inline
+def _softmax(logits: Array, probabilities: Array) -> None:
+    top, total = logits[0], 0.0
+    for logit in logits:
+        top = max(top, logit)
+    for c in range(len(logits)):
+        probabilities[c] = math.exp(logits[c] - top)
+        total += probabilities[c]
+    for c in range(len(logits)):
+        probabilities[c] /= total
 
 
 @vector_routine
@@ -205,20 +280,14 @@ def _forward(weights: _Weights, active: Array, gains: Array, workspace: _Workspa
 
 
 @vector_routine
-def _backward(weights: _Weights, active: Array, gains: Array, right: int, rate: float, workspace: _Workspace) -> None:
-    """One step of backpropagation. The error of an output is its softmax, less 1 for the right class."""
-    hidden, gradient, logits = workspace
-    top, total = logits[0], 0.0
-    for logit in logits:
-        top = max(top, logit)
-    for c in range(len(logits)):
-        logits[c] = math.exp(logits[c] - top)
-        total += logits[c]
-
+def _backward(weights: _Weights, active: Array, gains: Array, rate: float, workspace: _Workspace) -> None:
+    """One step of backpropagation. The error of an output is its softmax, less its target."""
+    hidden, gradient, logits, targets = workspace
+    _softmax(logits, logits)
     for unit in range(len(hidden)):
         gradient[unit] = 0
     for c in range(len(logits)):
-        error, outputs = np.float32(logits[c] / total - (c == right)), weights.outputs[c]
+        error, outputs = np.float32(logits[c] - targets[c]), weights.outputs[c]
         if abs(error) >= MIN_ERROR:
             weights.output_biases[c] -= rate * error
             for unit in range(len(hidden)):

@@ -9,18 +9,19 @@ import numpy as np
 from trafficd.capture.folders import find_captures
 from trafficd.capture.reader import Reader
 from trafficd.config import FlowSettings
-from trafficd.core.endpoints import CLIENT, SERVER, to_integers
+from trafficd.core.endpoints import CLIENT, SERVER, Endpoints, to_integers
 from trafficd.core.errors import InputError
 from trafficd.core.flows import FlowRow, is_final
-from trafficd.core.rows import Rows, take
+from trafficd.core.rows import Array, Rows, take
 from trafficd.core.sequences import DataPacket, Traits
 from trafficd.core.times import SECOND
 from trafficd.core.verdicts import CLASSIFIED_NAMES, has_verdict
 from trafficd.engine.assembler import FlowAssembler
+from trafficd.inventory.sample import Sampled, SampledFlow
 from trafficd.protocols import KNOWN_NAMES, our_name, runs_on
 from trafficd.training import flowfile
-from trafficd.training.examples import Example, Examples
-from trafficd.training.labels import ConnectionKey, Labels, canonical
+from trafficd.training.examples import ConnectionKey, Example, ServiceKey
+from trafficd.training.labels import Labels, canonical
 
 
 class Connection(NamedTuple):
@@ -51,54 +52,76 @@ class ConnectionReader:
                 yield Connection(key, start, sequences.packets[bounds[i] : bounds[i + 1]], its_traits)
 
 
-def _keys(rows: Rows[FlowRow]) -> Iterator[ConnectionKey]:
-    highs, lows, ports = rows[FlowRow.high], rows[FlowRow.low], rows[FlowRow.port]
+def _sampled_connections(path: Path) -> Iterator[Connection]:
+    """Those in a sensor's sample."""
+    rows, sequences, _ = Sampled.load(path)
+    starts, traits = (rows[SampledFlow.start] / SECOND).tolist(), map(Traits._make, sequences.traits.tolist())
+    return map(Connection, _keys(rows), starts, map(sequences.at, range(len(rows))), traits)
+
+
+def _is_sample(path: Path) -> bool:
+    return path.suffix.lower() == ".npz"
+
+
+def _keys(rows: Array) -> Iterator[ConnectionKey]:
+    """Of any rows that are `Endpoints`."""
+    highs, lows, ports = rows[Endpoints.high], rows[Endpoints.low], rows[Endpoints.port]
     return map(
         ConnectionKey,
         to_integers(highs[:, CLIENT], lows[:, CLIENT]),
         ports[:, CLIENT].tolist(),
         to_integers(highs[:, SERVER], lows[:, SERVER]),
         ports[:, SERVER].tolist(),
-        rows[FlowRow.proto].tolist(),
+        rows[Endpoints.proto].tolist(),
     )
 
 
 def find_inputs(paths: Sequence[Path], labels_files: Sequence[Path] = ()) -> list[Path]:
-    """As `find_captures`, but a folder's flow files count too, unless they are labels files."""
+    """As `find_captures`, but a folder's samples and flow files count too, unless they are labels files."""
     taken = {file.resolve() for file in labels_files}
 
     def is_wanted(file: Path) -> bool:
+        if _is_sample(file):
+            return file.name.startswith("sample")
         return ".jsonl" in file.name.lower() and flowfile.is_flow_file(file) and file.resolve() not in taken
 
     return find_captures(paths, also=is_wanted)
 
 
-def read_examples(files: Sequence[Path], labels: Labels | None, connections: ConnectionReader) -> Iterator[Example]:
+def read_examples(
+    files: Sequence[Path], labels: Labels | None, connections: ConnectionReader, by_folder: bool = True
+) -> Iterator[Example]:
     """The flows of all these files. Labels that fit none of them are an error."""
     for path in files:
-        yield from examples_in(path, labels, connections)
+        yield from examples_in(path, labels, connections, by_folder=by_folder)
     if labels:
         require_match(labels, files, labels.matched)
 
 
 def examples_in(
-    name: Path, labels: Labels | None, connections: ConnectionReader, base: Path = Path()
+    name: Path, labels: Labels | None, connections: ConnectionReader, base: Path = Path(), by_folder: bool = True
 ) -> Iterator[Example]:
-    """With a labels file, a connection that has no row has no label. Without, its capture's folder names it,
+    """With a labels file, a connection that has no row has no label. Without, its capture's folder may name it,
     unless that is a protocol of another transport: the lookups in a capture of SSH are not SSH.
-    A relative name starts from `base`. The name alone is the group.
+    A relative name starts from `base`. The name alone is the group or, in a sensor's sample, the service.
     """
     path, group = base / name, str(name).encode(errors="replace").decode()
     if flowfile.is_flow_file(path):
         yield from flowfile.read(path)
-        connections.reader.progress(path.stat().st_size)
+    elif _is_sample(path):
+        numbers: dict[ServiceKey, int] = {}  # since a flow file is to hold no address
+        for key, start, packets, traits in _sampled_connections(path):
+            service = f"{group} {numbers.setdefault(key.service, len(numbers))}"
+            yield Example(labels.find(path, key, start) if labels else "", service, packets, traits, key, start)
+    else:
+        folder = canonical(path.absolute().parent.resolve().name) if by_folder else ""
+        if folder.lower() in KNOWN_NAMES:
+            folder = our_name(folder.lower())
+        for key, start, packets, traits in connections.read(path):
+            of_folder = folder if runs_on(folder, key.proto) else ""
+            yield Example(labels.find(path, key, start) if labels else of_folder, group, packets, traits, key, start)
         return
-    folder = canonical(path.absolute().parent.resolve().name)
-    if folder.lower() in KNOWN_NAMES:
-        folder = our_name(folder.lower())
-    for key, start, packets, traits in connections.read(path):
-        by_folder = folder if runs_on(folder, key.proto) else ""
-        yield Example(labels.find(path, key, start) if labels else by_folder, group, packets, traits)
+    connections.reader.progress(path.stat().st_size)
 
 
 def require_match(labels: Labels, files: Sequence[Path], matched: int) -> None:
@@ -107,10 +130,13 @@ def require_match(labels: Labels, files: Sequence[Path], matched: int) -> None:
         raise InputError(labels.name, "no row matches a connection by its ports, `start` and `capture`")
 
 
-def usable(read: Iterable[Example], source: Path) -> Examples:
+def usable(read: Iterable[Example], source: Path) -> list[Example]:
     """Those that a model can learn from or be scored on. If there are none, the error names the source."""
-    labelled = (each for each in read if each.label and len(each.packets))
-    examples = Examples.of(each for each in labelled if has_verdict(each.traits.proto))
-    if not len(examples):
+    flows = [flow for flow in read if flow.label and is_classifiable(flow)]
+    if not flows:
         raise InputError(source, f"found no labelled {CLASSIFIED_NAMES} flow with data")
-    return examples
+    return flows
+
+
+def is_classifiable(flow: Example) -> bool:
+    return len(flow.packets) > 0 and bool(has_verdict(flow.traits.proto))

@@ -1,5 +1,6 @@
 """From examples to a model. For each kind of flow the recipe is first tried on a part, to calibrate on the rest."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import msgspec
@@ -17,6 +18,7 @@ from trafficd.core.verdicts import CLASSIFIED_TRANSPORTS, CONFIDENT
 from trafficd.hmm.symbols import CHANNELS
 from trafficd.protocols import OTHER, TRANSPORT_NAMES
 from trafficd.training import calibration
+from trafficd.training.adaptation import adapt
 from trafficd.training.examples import Examples
 from trafficd.training.provenance import provenance
 from trafficd.training.recipe import Progress, TrainingSet, held_out, settings_for
@@ -29,14 +31,10 @@ THIN_FLOWS, THIN_GROUPS = 10, FOLDS
 
 
 def train(examples: Examples, settings: TrainingSettings, progress: Progress = lambda _: None) -> Model:
-    """The same examples and settings give the same model."""
-    classes = len(set(examples.labels.tolist()) - {OTHER})
-    if not 1 <= classes <= MAX_CLASSES:
-        raise InputError("the labels", f"they name {classes} classes; a model takes 1 to {MAX_CLASSES}")
-    if FlowKind.MULTICAST not in _learnable_kinds(examples):  # then UDP's submodel scores them, and so learns from them
-        traits = copy(examples.sequences.traits)
-        traits[TraitRow.multicast] = False
-        examples = replace(examples, sequences=examples.sequences._replace(traits=traits))
+    """A model of these examples alone. The same examples and settings give the same model."""
+    _require_classes(set(examples.labels.tolist()))
+    if FlowKind.MULTICAST not in _learnable_kinds(examples):
+        examples = _as_unicast(examples)
     kinds = _learnable_kinds(examples)
     if not kinds:
         raise InputError("the labels", "there is only one flow of each class, and calibration needs more")
@@ -47,10 +45,60 @@ def train(examples: Examples, settings: TrainingSettings, progress: Progress = l
         share = flows[kind] / flows[kinds].sum()
         return _train_submodel(examples, kind, settings_for(kind, settings), lambda done: progress(done * share))
 
-    submodels = {kind: train_kind(kind) for kind in kinds}
+    return _described(
+        {kind: train_kind(kind) for kind in kinds}, examples.take(np.isin(examples.kinds, kinds)), settings
+    )
+
+
+def build_on(
+    base: Model, examples: Examples, weights: Array, settings: TrainingSettings, progress: Progress = lambda _: None
+) -> Model:
+    """The base, having also learnt these examples, which have these weights. Some may have no label.
+
+    A transport that it lacks is learnt from them alone.
+    """
+    _require_classes({*base.classes, *examples.labels.tolist()} - {""})
+    if FlowKind.MULTICAST not in base.submodels:
+        examples = _as_unicast(examples)
+    submodels, kinds = dict(base.submodels), examples.kinds
+    labelled = examples.take(examples.labels != "")
+    for kind in map(FlowKind, np.unique(labelled.kinds).tolist()):
+        mine = kinds == kind
+        if kind in submodels:
+            submodels[kind] = adapt(submodels[kind], kind, examples.take(mine), weights[mine], settings)
+        elif kind == kind.usual and kind in _learnable_kinds(labelled):
+            submodels[kind] = _train_submodel(labelled, kind, settings_for(kind, settings), lambda _: None)
+        progress(mine.mean())
+    model = _described(submodels, labelled.take(np.isin(labelled.kinds, list(submodels))), settings)
+    return replace(
+        model, training=model.training | {"base": {"date": base.training.get("date"), "classes": base.classes}}
+    )
+
+
+def is_learnable(examples: Examples) -> bool:
+    """Whether a model can be trained on these alone."""
+    return bool(_learnable_kinds(_as_unicast(examples)))
+
+
+def _require_classes(labels: set[str]) -> None:
+    classes = len(labels - {OTHER})
+    if not 1 <= classes <= MAX_CLASSES:
+        raise InputError("the labels", f"they name {classes} classes; a model takes 1 to {MAX_CLASSES}")
+
+
+def _as_unicast(examples: Examples) -> Examples:
+    """Without a submodel for multicast, UDP's scores such flows, and so learns from them."""
+    traits = copy(examples.sequences.traits)
+    traits[TraitRow.multicast] = False
+    return replace(examples, sequences=examples.sequences._replace(traits=traits))
+
+
+def _described(submodels: dict[FlowKind, Submodel], examples: Examples, settings: TrainingSettings) -> Model:
+    """A model, with notes on how it came about."""
     weights = {display_name(kind): _named_weights(submodel) for kind, submodel in submodels.items()}
-    census = _census(examples.take(np.isin(examples.kinds, kinds)))
-    return Model(submodels, provenance(settings=msgspec.to_builtins(settings), weights=weights, examples=census))
+    return Model(
+        submodels, provenance(settings=msgspec.to_builtins(settings), weights=weights, examples=_census(examples))
+    )
 
 
 def _learnable_kinds(examples: Examples) -> list[FlowKind]:
@@ -123,20 +171,21 @@ def _splits(examples: Examples, rng: np.random.Generator) -> list[tuple[Array, A
     return splits
 
 
-def thin_classes(examples: Examples) -> list[str]:
-    """What the user should be warned of."""
+def thin_classes(examples: Examples, known: Sequence[str] = ()) -> list[str]:
+    """What the user should be warned of. A class that is known already needs few examples."""
     cautions = []
-    if len(names := np.unique(examples.labels)) == 1:
+    if len(names := np.unique(examples.labels)) == 1 and names[0] not in known:
         cautions.append(f"every flow is labelled {names[0]}; give --labels, or a folder for each class")
     for proto in CLASSIFIED_TRANSPORTS:
         census = _census(examples.take(examples.sequences.traits[TraitRow.proto] == proto))
+        census = {name: count for name, count in census.items() if name not in known}
         transport = TRANSPORT_NAMES[proto]
         few_flows = [name for name, count in census.items() if count["flows"] < THIN_FLOWS]
         few_groups = [name for name, count in census.items() if count["groups"] < THIN_GROUPS and name not in few_flows]
         if few_flows:
             cautions.append(f"too thin to trust on {transport}, with under {THIN_FLOWS} flows: {', '.join(few_flows)}")
         if few_groups:
-            cause = f"from under {THIN_GROUPS} captures, so confidence and scores may mislead"
+            cause = f"from under {THIN_GROUPS} captures or servers, so confidence and scores may mislead"
             cautions.append(f"thin on {transport}, {cause}: {', '.join(few_groups)}")
     return cautions
 
