@@ -54,13 +54,10 @@ def recall(model, examples):
 
 
 def test_a_lesson_in_the_web_and_a_new_protocol_costs_no_other_class(recorded, tmp_path):
-    flows = tmp_path / "web.jsonl"
-    trafficd("export", PCAPS / "web.pcap", "-o", flows)
-    lines = [json.loads(line) for line in flows.read_text().splitlines()]
-    for line, verdict in zip(
-        lines, Classifier(shipped_model()).predict([line["sizes"] for line in lines]), strict=True
-    ):
-        line["label"] = {"tls": "SSL", "http": "HTTP"}[verdict.best]
+    flows, rows = tmp_path / "web.jsonl", ["label,servers", "HTTP,192.0.2.10:80", "SSL,192.0.2.10:443"]
+    (tmp_path / "l.csv").write_text("\n".join(rows))
+    exported = trafficd("export", PCAPS / "web.pcap", "--labels", tmp_path / "l.csv", "-o", "-").stdout
+    lines = [json.loads(line) for line in exported.splitlines()]
     lines += [
         {"label": "badges", "sizes": flow.packets["size"].tolist()} for flow in invented_flows(20, 0, {"": BADGES})
     ]

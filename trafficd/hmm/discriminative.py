@@ -40,6 +40,7 @@ DROPOUT = 0.15  # the share of codewords hidden in each round, so that no single
 RATE = 0.2  # nats: about the largest step of an emission, which moves its packed score by three
 PRIOR_RATE = 0.01  # far less, since every sequence of a profile moves its prior
 DAMPING = 0.3  # or the first gradient, however slight, would make a full step
+FINE = 254  # steps within one of a packed score; half of that fits in a byte
 MIN_GRADIENT = 0.003  # a smaller one is not worth an alignment
 SEQUENCES_PER_CALL = 1 << 12  # between calls the prefilter takes up the new priors
 
@@ -64,7 +65,7 @@ class MmiSettings(NamedTuple):
 class _Optimizer(NamedTuple):
     """AdaGrad's state, and room for the profiles in play for one sequence."""
 
-    unrounded: Array  # as `Bank.emissions`
+    remainders: Array  # as `Bank.emissions`: what rounding has left out of each, in units of 1 / `FINE`
     squares: Array  # of the gradients so far
     rates: Array  # by channel, in nats times `SCALE`
     is_trainable: Array
@@ -78,7 +79,7 @@ def train_mmi(
     """Re-estimate the bank in place, by stochastic gradient ascent."""
     room = RIVALS.max_survivors + 2 * PER_CLASS + 1  # beside the rivals: the right class's, `other`'s and one real
     optimizer = _Optimizer(
-        unrounded=bank.emissions.astype(np.float32),
+        remainders=np.zeros(bank.emissions.shape, np.int8),
         squares=np.zeros(bank.emissions.shape, np.float32),
         rates=settings.rates * RATE * SCALE,
         is_trainable=settings.is_trainable,
@@ -171,8 +172,11 @@ def _update_profile(bank: Bank, search: Search, optimizer: _Optimizer, n: int, p
                     continue
                 optimizer.squares[p, k, j] += gradient * gradient
                 change = optimizer.rates[channel] * gradient / math.sqrt(DAMPING + optimizer.squares[p, k, j])
-                optimizer.unrounded[p, k, j] += change
-                packed = min(max(round(optimizer.unrounded[p, k, j]), LOWEST), HIGHEST)
+                exact = min(
+                    max(bank.emissions[p, k, j] + optimizer.remainders[p, k, j] / FINE + change, LOWEST), HIGHEST
+                )
+                packed = round(exact)
+                optimizer.remainders[p, k, j] = round((exact - packed) * FINE)
                 bank.emissions[p, k, j] = bank.ungapped[j, k, p] = packed
         if state != DELETE:
             t += 1

@@ -41,7 +41,7 @@ def weigh(flows: Sequence[Example]) -> Array:
     by_service = _numbers((flow.label, _service_or_group(flow)) for flow in flows)
     by_client = _numbers((flow.label, flow.group, flow.key and flow.key.client) for flow in flows)
     for owners in (by_service, by_client):
-        weights *= np.bincount(owners, weights)[owners] ** (GROUP_POWER - 1)
+        weights *= np.maximum(np.bincount(owners, weights), 1)[owners] ** (GROUP_POWER - 1)
     return weights
 
 
