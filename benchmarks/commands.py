@@ -41,6 +41,7 @@ CASES = {
     "label, 20,000 packets": "label sample.pcap --output out.csv",
     "label, 5 files": "label samples --output out.csv",
     "train, 5,000 flows": "train flows.jsonl --output out.npz",
+    "... alone": "train flows.jsonl --alone --output out.npz",
     "evaluate, 5,000 flows": "evaluate flows.jsonl",
     "synth, 1,000 flows": "synth --label ssh --flows {scale}000 --output out.pcap",
 }

@@ -231,7 +231,7 @@ def evaluate(**given: Any) -> None:
 @trafficd.command(
     epilog=example(
         "trafficd tune flows.jsonl.gz --budget 600 --output settings.yaml",
-        "trafficd train flows.jsonl.gz --config settings.yaml --output model.npz",
+        "trafficd train flows.jsonl.gz --alone --config settings.yaml --output model.npz",
     )
 )
 @options.inputs
