@@ -104,7 +104,7 @@ def _warn_before(flows: Sequence[Example], base: Model | None, settings: Trainin
 
 
 def _able_to_say_unknown(model: Model, rng: np.random.Generator) -> Model:
-    """The model without the submodels that name everything. If that is all of a use, it is an error."""
+    """The model without the submodels that name everything. If none would be left, it is an error."""
     failed = gain.kinds_that_name_everything(model, rng)
     kept = {kind: submodel for kind, submodel in model.submodels.items() if not {kind, kind.usual} & {*failed}}
     remedy = "add flows labelled `other`, or of more classes, or build on a base model"

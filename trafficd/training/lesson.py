@@ -43,7 +43,11 @@ def prepare(flows: Sequence[Example], base: Model | None, rng: np.random.Generat
 def fit(flows: Sequence[Example], base: Model | None, settings: TrainingSettings, progress: Progress) -> Model:
     """Build on the base or, without one, train alone."""
     if base is None:
-        return trainer.train(Examples.of(flows), settings, progress)
+        # It weighs by group, and what a port says is one piece of evidence for a whole service.
+        grouped = (
+            flow._replace(group=str(flow.key.service)) if flow.key and flow.is_by_port else flow for flow in flows
+        )
+        return trainer.train(Examples.of(grouped), settings, progress)
     return trainer.build_on(base, Examples.of(flows), site.weigh(flows), settings, progress)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trafficd.classify.classifier import Classifier, name_verdicts
+from trafficd.classify.classifier import Classifier, Verdict, name_verdicts
 from trafficd.classify.model import Model
 from trafficd.config import Config
 from trafficd.core.flows import FlowBatch, FlowRow
@@ -60,12 +60,11 @@ class PortLabels:
             yield flow
 
     def vet(self, flows: Sequence[Example]) -> tuple[list[Example], list[Liar]]:
-        """The same flows, but those of liars have lost their label."""
+        """The same flows, but those of liars have lost their label. Where a port has several owners, the shape chooses."""
         sequences = sequences_of(list(flows))
         verdicts = Classifier(self._model, self._config.classifier).classify(sequences)
         shapes = name_verdicts(verdicts, self._model.classes)
         lies = self._probabilities_of_lies(flows, sequences, verdicts)
-
         members = defaultdict(list)
         for i, flow in enumerate(flows):
             if flow.key and flow.is_by_port:
@@ -75,19 +74,20 @@ class PortLabels:
         for (service, label), places in members.items():
             ((usual, _),) = Counter(shapes[i].label for i in places).most_common(1)
             if usual in self._ports.owners_of(service.proto, service.port):
-                new_label = usual
-            else:
-                sure = sum(
-                    shapes[i].label == usual != UNKNOWN and (shapes[i].confidence or 0) >= CONFIDENT for i in places
-                )
-                is_known = spelt_as(self._model.classes, label) in self._model.classes_on(service.proto)
-                is_liar = lies[places].max() > SUSPECT if is_known else label in APPLICATIONS and sure > len(places) / 2
-                new_label = "" if is_liar else label
-                if is_liar:
-                    liars.append(Liar(service, len(places), label, usual))
+                label = usual
+            elif self._is_lie(label, service.proto, lies[places].max(), [shapes[i] for i in places]):
+                liars.append(Liar(service, len(places), label, usual))
+                label = ""
             for i in places:
-                vetted[i] = flows[i]._replace(label=new_label)
+                vetted[i] = flows[i]._replace(label=label)
         return vetted, sorted(liars, key=lambda liar: -liar.flows)
+
+    def _is_lie(self, label: str, proto: int, probability: float, shapes: list[Verdict]) -> bool:
+        """A model cannot weigh a class that it lacks. Then only a sure label contradicts a port, and none the site."""
+        if spelt_as(self._model.classes, label) in self._model.classes_on(proto):
+            return probability > SUSPECT
+        sure = sum(shape.label != UNKNOWN and (shape.confidence or 0) >= CONFIDENT for shape in shapes)
+        return label in APPLICATIONS and sure > len(shapes) / 2
 
     def _probabilities_of_lies(
         self, flows: Sequence[Example], sequences: Sequences, verdicts: Rows[VerdictRow]
