@@ -190,3 +190,31 @@ def test_no_one_service_or_client_becomes_its_class():
     ):
         weights = site.weigh(others + busy)
         assert weights[10:].sum() < weights[:10].sum()
+
+
+def test_one_new_name_in_two_spellings_or_names_from_ports_are_added(tmp_path):
+    flows = invented_flows(12, 0, {"Badges": BADGES, "badges": BADGES})
+    trafficd("train", write_flows(tmp_path / "f.jsonl", flows), "-o", tmp_path / "m.npz")
+    assert set(Model.load(tmp_path / "m.npz").classes) == {*shipped_model().classes, "Badges"}
+    (tmp_path / "c.yaml").write_text("ports: {badges: 9000, meters: 9200}")
+    path = capture(tmp_path / "a.pcap", (BADGES, 20, 9000), (METERS, 22, 9200), count=12)
+    trafficd("train", path, "--trust-ports", "--config", tmp_path / "c.yaml", "-o", tmp_path / "m.npz")
+    assert set(Model.load(tmp_path / "m.npz").classes) == {*shipped_model().classes, "badges", "meters"}
+
+
+def test_a_forgotten_option_makes_no_class_of_the_folder(tmp_path):
+    done = trafficd("train", PCAPS / "web.pcap", PCAPS / "mail.pcap", "-o", tmp_path / "m.npz", status=1)
+    assert "pcaps: this folder's name" in done.stderr
+
+
+def test_with_nothing_to_learn_the_unknown_are_still_listed(tmp_path):
+    options = "--trust-ports", "--unknown", tmp_path / "g.csv", "-o", tmp_path / "m.npz"
+    done = trafficd("train", capture(tmp_path / "a.pcap", (BADGES, 20, 9000)), *options, status=1)
+    assert "no flow is on a well-known port" in done.stderr
+    assert "192.0.2.20:9000" in (tmp_path / "g.csv").read_text()
+
+
+def test_a_capture_for_each_class_is_cut_up_too():
+    flows = [flow._replace(group=flow.label) for flow in invented_flows(20, 0, dict.fromkeys("abcde", BADGES))]
+    regrouped, way = site.regroup(flows, 4)
+    assert (way, len({flow.group for flow in regrouped if flow.label == "a"})) == ("time", 10)

@@ -78,7 +78,7 @@ def _cross_validate(
     regrouped, held_out_by = site.regroup(flows, folds)
     examples = Examples.of(regrouped)
     cautions = trainer.thin_classes(examples, base.classes if base else [])
-    if held_out_by != "capture":
+    if regrouped is not flows:
         cautions.append(f"too few captures, so folds are by {held_out_by}; other networks will be harder")
     for caution in cautions:
         log.warning("%s", caution)

@@ -22,7 +22,6 @@ from trafficd.storage.guard import Destination
 from trafficd.storage.paths import STDIO
 from trafficd.training import gain, lesson, site, sources, trainer, unknown
 from trafficd.training.examples import Example, Examples
-from trafficd.training.gain import Gain
 from trafficd.training.lesson import Outcome
 from trafficd.training.ports import Liar, PortLabels
 
@@ -47,7 +46,7 @@ def train(
     The setting `model` is not the base, since it names what a sensor uses, which is often this command's own output.
     """
     require_one_stdout({"--output": output, "--unknown": unknown_groups})
-    settings = load_config(config)
+    settings, on_stderr = load_config(config), STDIO in (output, unknown_groups)
     found = LabelledInputs(
         inputs, labels, Destination(output, FileKind.ARCHIVE), [config], [Destination(unknown_groups)]
     )
@@ -55,29 +54,28 @@ def train(
         unknown.refuse_to_replace_names(unknown_groups)
     old, rng = Model.load(model), np.random.default_rng(settings.training.seed)
     flows, liars = _read(found, old, settings, trust_ports, rng)
+    _print_liars(liars, on_stderr)
+    if not any(flow.label for flow in flows):
+        _list_unknown(flows, old, unknown_groups, rng)
+        if trust_ports:
+            raise InputError(inputs[0], "no flow is on a well-known port that can be believed, so no model was written")
     labelled = sources.usable(flows, inputs[0])
 
-    names = {flow.label for flow in labelled} - {OTHER}
-    names_groups = bool(found.labels and found.labels.of_services)
-    if not (alone or names_groups or len(names) < 2 or lesson.shares_a_class(old, labelled)):
+    names_services = trust_ports or bool(found.labels and found.labels.of_services)
+    if not (alone or names_services) and lesson.is_another_task(old, labelled):
         log.info("no label is a class of the base model, so training alone")
         alone = True
-    _warn_before(labelled, None if alone else old, settings.training)
+    _check_before(labelled, None if alone else old, settings.training, by_folder=not (labels or trust_ports))
     with terminal.progress("Training", 1) as advance:
         outcome = lesson.learn(flows, old, alone, settings.training, advance)
     new = _able_to_say_unknown(outcome.model, rng)
     new.save(output)
-    if unknown_groups:
-        groups = unknown.group_unknown([flow for flow in flows if not flow.label], new, rng)
-        with atomic_write(unknown_groups) as out:
-            out.file.write(unknown.format_groups(groups))
-        log.info("%s: %d groups of unknown flows; fill in labels, and give it to --labels", unknown_groups, len(groups))
+    counts = len(new.classes), new.profiles, len(outcome.examples)
+    log.info("%s: %d classes in %d profiles, from %d flows", output, *counts)
 
-    log.info(
-        "%s: %d classes in %d profiles, from %d flows", output, len(new.classes), new.profiles, len(outcome.examples)
-    )
-    _print_tables(outcome, liars, stderr=STDIO in (output, unknown_groups))
-    _warn_after(outcome.gains, [] if alone else gain.forgotten_classes(old, new, rng))
+    _list_unknown(flows, new, unknown_groups, rng)
+    _print_gains(outcome, on_stderr)
+    _warn_after(outcome._replace(model=new), [] if alone else gain.forgotten_classes(old, new, rng))
 
 
 def _read(
@@ -94,13 +92,20 @@ def _read(
     return ports.vet(flows) if ports and flows else (flows, [])
 
 
-def _warn_before(flows: Sequence[Example], base: Model | None, settings: TrainingSettings) -> None:
-    regrouped, _ = site.regroup(flows, site.HOLD_OUT_GROUPS)
-    for caution in trainer.thin_classes(Examples.of(regrouped), [*base.classes, OTHER] if base else []):
+def _check_before(flows: Sequence[Example], base: Model | None, settings: TrainingSettings, by_folder: bool) -> None:
+    """Warn of what may spoil the lesson. A folder's name that has become the label of everything is an error."""
+    regrouped, _ = site.regroup(lesson.prepare(flows, base, np.random.default_rng(0)), site.HOLD_OUT_GROUPS)
+    examples = Examples.of(regrouped)
+    if base:
+        for name, others in gain.contradicted_labels(base, examples).items():
+            if by_folder and flows[0].key and (examples.labels == name).all():
+                cause = f"this folder's name would label flows that look like {', '.join(others)}"
+                raise InputError(name, f"{cause}; give --labels or --trust-ports, or a folder for each class")
+            log.warning("most flows labelled %s look like %s, which it will take from", name, ", ".join(others))
+        if changed := [name for name in OF_THE_BASE if getattr(settings, name) != getattr(TrainingSettings(), name)]:
+            log.warning("the base model fixes these settings, so they count only with --alone: %s", ", ".join(changed))
+    for caution in trainer.thin_classes(examples, [*base.classes, OTHER] if base else []):
         log.warning("%s", caution)
-    changed = [name for name in OF_THE_BASE if getattr(settings, name) != getattr(TrainingSettings(), name)]
-    if base and changed:
-        log.warning("the base model fixes these settings, so they count only with --alone: %s", ", ".join(changed))
 
 
 def _able_to_say_unknown(model: Model, rng: np.random.Generator) -> Model:
@@ -115,31 +120,45 @@ def _able_to_say_unknown(model: Model, rng: np.random.Generator) -> Model:
     return replace(model, submodels=kept)
 
 
-def _print_tables(outcome: Outcome, liars: list[Liar], stderr: bool) -> None:
-    """The services that were left out, and then the gain by class."""
-    console = terminal.console(stderr)
+def _list_unknown(flows: Sequence[Example], model: Model, path: Path | None, rng: np.random.Generator) -> None:
+    """Write the groups of the unlabelled flows that the model cannot name, if they were asked for."""
+    if not path:
+        return
+    groups = unknown.group_unknown([flow for flow in flows if not flow.label], model, rng)
+    with atomic_write(path) as out:
+        out.file.write(unknown.format_groups(groups))
+    if groups:
+        log.info("%s: %d groups of unknown flows; fill in their labels, and give it to --labels", path, len(groups))
+    elif any(flow.key for flow in flows):
+        log.info("%s: no service without a label stays unknown", path)
+    else:
+        log.warning("%s: flow files hold no addresses, so their flows cannot be grouped", path)
+
+
+def _print_liars(liars: list[Liar], stderr: bool) -> None:
     if liars:
+        console = terminal.console(stderr)
         rows = [(TRANSPORT_NAMES[each.service.proto], str(each.service), *each[1:]) for each in liars]
         console.print("Left out, since their shape contradicts their port:")
         console.print(terminal.renderable(Table("Transport|Service|>Flows|Port says|Looks like", rows)), "", sep="\n")
-    counts = Counter(outcome.examples.labels.tolist())
+
+
+def _print_gains(outcome: Outcome, stderr: bool) -> None:
+    console, counts = terminal.console(stderr), dict(sorted(Counter(outcome.examples.labels.tolist()).items()))
     counts[gain.ALL] = len(outcome.examples)
     gains = {each.name: (each.flows, format_figure(each.before), format_figure(each.after)) for each in outcome.gains}
-    by_class = [
-        (name, counts[name], *gains.get(name, (0, "-", "-")))
-        for name in [*sorted(counts.keys() - {gain.ALL}), gain.ALL]
-    ]
     if gains:
         console.print(f"Recall of the old model and the new, on flows held out by {outcome.held_out_by}:")
     else:
         console.print("Too few flows to hold any out, so the gain is not known:")
-    console.print(terminal.renderable(Table("Class|>Flows|>Held out|>Old|>New", by_class)))
+    rows = [(name, count, *gains.get(name, (0, "-", "-"))) for name, count in counts.items()]
+    console.print(terminal.renderable(Table("Class|>Flows|>Held out|>Old|>New", rows)))
 
 
-def _warn_after(gains: list[Gain], forgotten: list[str]) -> None:
-    if worse := [each.name for each in gains if each.is_loss]:
+def _warn_after(outcome: Outcome, forgotten: list[str]) -> None:
+    if missing := sorted(set(outcome.examples.labels.tolist()) - {*outcome.model.classes, OTHER}):
+        log.warning("not learnt, for want of whole connections or of enough UDP flows: %s", ", ".join(missing))
+    if worse := [each.name for each in outcome.gains if each.is_loss]:
         log.warning("the new model is worse than the old on held-out flows of: %s", ", ".join(worse))
     if forgotten:
-        log.warning(
-            "the new model is worse on typical flows of these classes; check the labels: %s", ", ".join(forgotten)
-        )
+        log.warning("the new model is worse on typical flows of these; check the labels: %s", ", ".join(forgotten))

@@ -1,5 +1,6 @@
 """What a new model has gained on an old one, and what it has lost."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -74,6 +75,19 @@ def forgotten_classes(base: Model, new: Model, rng: np.random.Generator) -> list
         names, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
         forgotten |= set(names[(np.bincount(classes, is_kept) < MIN_KEPT * counts) & (counts >= ENOUGH_FLOWS)].tolist())
     return sorted(forgotten)
+
+
+def contradicted_labels(base: Model, examples: Examples) -> dict[str, list[str]]:
+    """The labels most of whose flows the base is sure to be something else, and what, the commonest first."""
+    verdicts = Classifier(base).predict(examples.sequences)
+    sure = np.array([each.label if (each.confidence or 0) >= CONFIDENT else UNKNOWN for each in verdicts])
+    found = {}
+    for name in np.unique(examples.labels).tolist():
+        said = sure[examples.labels == name]
+        others = said[(said != UNKNOWN) & (said != name)]
+        if len(others) > len(said) / 2:
+            found[name] = [other for other, _ in Counter(others.tolist()).most_common(3)]
+    return found
 
 
 def kinds_that_name_everything(model: Model, rng: np.random.Generator) -> list[FlowKind]:

@@ -27,16 +27,19 @@ class Outcome(NamedTuple):
     held_out_by: str  # such as "capture"
 
 
-def shares_a_class(base: Model, flows: Sequence[Example]) -> bool:
-    """Whether any label is one of the base's classes."""
-    return any(spelt_as(base.classes, label) in base.classes for label in {flow.label for flow in flows} - {OTHER})
+def is_another_task(base: Model, flows: Sequence[Example]) -> bool:
+    """Whether the flows have several labels, and none is a class of the base. One alone can only be added to it."""
+    names = {label.casefold() for label in {flow.label for flow in flows}} - {OTHER}
+    return len(names) > 1 and not any(spelt_as(base.classes, name) in base.classes for name in names)
 
 
 def prepare(flows: Sequence[Example], base: Model | None, rng: np.random.Generator) -> list[Example]:
-    """A fair sample, with the base's spelling of its classes. Without a base, unlabelled flows are of no use."""
+    """A fair sample, with one spelling of each class. Without a base, unlabelled flows are of no use."""
     if base is None:
         return site.sample_fairly((flow for flow in flows if flow.label), MOST_ALONE, rng)[0]
-    spellings = {label: spelt_as(base.classes, label) for label in {flow.label for flow in flows}}
+    spellings: dict[str, str] = {}
+    for label in dict.fromkeys(flow.label for flow in flows):
+        spellings[label] = spelt_as([*spellings.values(), *base.classes], label)
     return site.sample_fairly((flow._replace(label=spellings[flow.label]) for flow in flows), MOST_ON_A_BASE, rng)[0]
 
 

@@ -60,7 +60,7 @@ class PortLabels:
             yield flow
 
     def vet(self, flows: Sequence[Example]) -> tuple[list[Example], list[Liar]]:
-        """The same flows, but those of liars have lost their label. Where a port has several owners, the shape chooses."""
+        """The same flows, but those of liars have lost their label. Among a port's owners, the shape chooses."""
         sequences = sequences_of(list(flows))
         verdicts = Classifier(self._model, self._config.classifier).classify(sequences)
         shapes = name_verdicts(verdicts, self._model.classes)

@@ -48,10 +48,14 @@ def weigh(flows: Sequence[Example]) -> Array:
 def regroup(flows: Sequence[Example], groups: int) -> tuple[Sequence[Example], str]:
     """The same flows in at least so many groups, if they can be, and what the groups then are.
 
-    Too few captures are cut up by server. A class that has too few of those is cut up by time.
+    Too few captures, or only one of each class, are cut up by server. A class that has too few of those is cut up by
+    time.
     """
-    if len({flow.group for flow in flows}) >= groups:
-        return flows, "capture"
+    count, labels = len({flow.group for flow in flows}), len({flow.label for flow in flows})
+    if count >= groups and len({(flow.label, flow.group) for flow in flows}) > labels:
+        if not all(flow.key for flow in flows):
+            return flows, "group"
+        return flows, "server" if len({(flow.group, _service_or_group(flow)) for flow in flows}) == count else "capture"
     by_label = defaultdict(list)
     for i, flow in enumerate(flows):
         by_label[flow.label].append(i)

@@ -37,7 +37,9 @@ def train(examples: Examples, settings: TrainingSettings, progress: Progress = l
         examples = _as_unicast(examples)
     kinds = _learnable_kinds(examples)
     if not kinds:
-        raise InputError("the labels", "there is only one flow of each class, and calibration needs more")
+        raise InputError(
+            "the labels", "no class has two whole connections or two UDP flows, and calibration needs that"
+        )
 
     flows = np.bincount(examples.kinds)
 
@@ -174,7 +176,7 @@ def _splits(examples: Examples, rng: np.random.Generator) -> list[tuple[Array, A
 def thin_classes(examples: Examples, known: Sequence[str] = ()) -> list[str]:
     """What the user should be warned of. A class that is known already needs few examples."""
     cautions = []
-    if len(names := np.unique(examples.labels)) == 1 and names[0] not in known:
+    if len(names := np.unique(examples.labels)) == 1 and not known:
         cautions.append(f"every flow is labelled {names[0]}; give --labels, or a folder for each class")
     for proto in CLASSIFIED_TRANSPORTS:
         census = _census(examples.take(examples.sequences.traits[TraitRow.proto] == proto))

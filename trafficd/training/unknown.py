@@ -16,6 +16,7 @@ import numpy as np
 from trafficd.classify.classifier import Classifier
 from trafficd.classify.model import Model
 from trafficd.classify.sampling import FlowSampler
+from trafficd.classify.submodel import Submodel
 from trafficd.core.errors import InputError
 from trafficd.core.rows import Array
 from trafficd.core.sequences import DataPacket, FlowKind
@@ -55,9 +56,10 @@ def group_unknown(flows: Sequence[Example], model: Model, rng: np.random.Generat
     groups = []
     for kind in (FlowKind.TCP, FlowKind.UDP):
         services = sorted((each for each in unnamed if each.proto == kind.proto), key=lambda each: -len(unnamed[each]))
-        if services and kind in model.submodels:
+        if services:
             services = services[:MAX_FLOWS]
-            spreads = _spreads([unnamed[service] for service in services], model, kind, rng)
+            submodel = (model if kind in model.submodels else Model.load()).submodels[kind]  # for its codebook
+            spreads = _spreads([unnamed[service] for service in services], submodel, kind, rng)
             for members in _gather(spreads, np.array([service.port for service in services])):
                 its = [services[i] for i in members[:MAX_SERVERS]]
                 groups.append(UnknownGroup(its, [flow for service in its for flow in unnamed[service]]))
@@ -65,11 +67,11 @@ def group_unknown(flows: Sequence[Example], model: Model, rng: np.random.Generat
     return [group for group in groups[:MAX_GROUPS] if len(group.flows) >= MIN_FLOWS]
 
 
-def _spreads(services: list[list[Example]], model: Model, kind: FlowKind, rng: np.random.Generator) -> Array:
+def _spreads(services: list[list[Example]], submodel: Submodel, kind: FlowKind, rng: np.random.Generator) -> Array:
     """[service, cluster]: the share of its flows that lie there."""
     numbered = (flow._replace(label="", group=str(i)) for i, its in enumerate(services) for flow in its)
     flows, _ = sample_fairly(numbered, MAX_FLOWS, rng)
-    submodel, owners = model.submodels[kind], np.array([int(flow.group) for flow in flows])
+    owners = np.array([int(flow.group) for flow in flows])
     alphabet = alphabet_of(submodel.codebook, FlowSampler(submodel, kind).background, smoothing=True)
     symbols = submodel.codebook.encode(sequences_of(flows).cut(submodel.packet_cap), submodel.length)
     clusters = split_class(symbols, weigh(flows), alphabet, MAX_CLUSTERS, rng)
