@@ -40,15 +40,15 @@ from trafficd.training.second_pass import REHEARSED, adapt_network
 
 REHEARSALS = 6000  # flows drawn from the base
 UNKNOWN_REHEARSALS, FULL_UNKNOWN_WEIGHT = 2000, 30  # drawn from the site's unknown flows, once they weigh so much
-CLASS_POWER = 0.5  # a class's pull is its weight to this power
+CLASS_POWER = 0.7  # a class's pull is its weight to this power
 
-NEW_PROFILES = 64  # at most, unless there are many classes: one block of the prefilter
+NEW_PROFILES = 128  # at most, unless there are many classes; the data decides
 NEW_PRIOR = 0.3  # of the new profiles together, beside the base's 1
-MMI_ROUNDS, REHEARSAL_WEIGHT = 8, 0.3  # the second beside a site flow's 1
+MMI_ROUNDS, REHEARSAL_WEIGHT = 16, 0.3  # the second beside a site flow's 1
 
 # The site's share of the network's draws, once its flows weigh so much or bring a new class. With less, it falls as
 # the root of the weight.
-SITE_SHARE, FULL_WEIGHT = 0.6, 100
+SITE_SHARE, FULL_WEIGHT = 0.7, 50
 NEW_CLASS_BIAS = 1.0  # on the logit of its confidence: with few flows, a new class is less sure than it should be
 NEVER = -30.0  # the base's logit for a class that it lacks
 

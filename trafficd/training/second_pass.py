@@ -36,7 +36,7 @@ MIN_WEIGHT = 8  # bytes; an input with none as large is dropped, which spares th
 BURSTS_MIXTURE, PACKETS_MIXTURE = (0.32, 0.64), (0.22, 0.64)
 MIXTURE_ON_MUCH_DATA = 0.8, 0.35  # towards which they move past `NOISY_FLOWS`, as the bank learns what it lacked
 
-ADAPTING_DRAWS, ADAPTING_DRAWS_PER_FLOW, ADAPTING_RATE = 40_000, 4, RATE / 2  # for a network that has learnt before
+ADAPTING_DRAWS, ADAPTING_DRAWS_PER_FLOW, ADAPTING_RATE = 120_000, 4, RATE / 2  # for a network that has learnt before
 REHEARSED = -1  # in place of a class: the flow is to keep the outputs that it had
 
 TIMES = (features.GAP, features.GAP_SUMMARY, features.HAS_GAP)
