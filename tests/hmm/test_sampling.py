@@ -16,7 +16,9 @@ def test_the_sampler_draws_what_the_profiles_emit():
     mixtures = [
         [Component(1, Profile(transitions, np.append(1, p / emitted.mean(axis=0))[None]), np.ones(2))] for p in emitted
     ]
-    sampler = Sampler(Bank.of(mixtures, 1), {(0, 0): np.arange(1, 4)}, np.ones(CHANNELS + 1), alternating=True)
+    sampler = Sampler(
+        Bank.of(mixtures, 1), {(0, 0): np.arange(1, 4)}, np.ones(CHANNELS + 1), np.zeros(0), alternating=True
+    )
     drawn = [np.bincount(sampler.draw(c, 20_000, np.random.default_rng(0)).codes[:, 0])[1:] / 20_000 for c in (0, 1)]
     ratios = np.log(drawn[0] / drawn[1] * emitted[1] / emitted[0])  # the background cancels, however it was guessed
     assert np.ptp(ratios) < 0.25

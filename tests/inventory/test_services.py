@@ -116,8 +116,8 @@ def test_a_bad_file_of_our_own_is_set_aside_and_a_named_one_is_an_error(tmp_path
     monkeypatch.setenv("STATE_DIRECTORY", str(tmp_path))
     (tmp_path / "services.npz").write_text("junk")
     with pytest.raises(InputError, match="not a trafficd service inventory"):
-        state.restore(Config(inventory=str(tmp_path / "services.npz")))
-    assert len(state.restore(Config())) == 0
+        state.restore_inventory(Config(inventory=str(tmp_path / "services.npz")))
+    assert len(state.restore_inventory(Config())) == 0
     assert [file.read_text() for file in tmp_path.glob("*.bad")] == ["junk"]
 
 

@@ -14,7 +14,7 @@ from trafficd.classify.classifier import Classifier
 from trafficd.classify.model import Model
 from trafficd.config import Config, TrainingSettings
 from trafficd.core.sequences import FlowKind, Traits, make_sequence
-from trafficd.training import flowfile, site
+from trafficd.training import flowfile, gain, site
 from trafficd.training.examples import ConnectionKey, Example, Examples
 from trafficd.training.ports import PortLabels
 from trafficd.training.trainer import train
@@ -109,7 +109,7 @@ def test_wrong_labels_get_a_warning(recorded, tmp_path):
     ssh = recorded.take((recorded.labels == "ssh") & (recorded.kinds == FlowKind.TCP))
     flows = [Example("http", str(i), ssh.sequences.at(i)) for i in range(len(ssh))]
     assert (
-        "check the labels: ssh"
+        "labelled http look like ssh"
         in trafficd("train", write_flows(tmp_path / "f.jsonl", flows), "-o", tmp_path / "m.npz").stderr
     )
 
@@ -218,3 +218,12 @@ def test_a_capture_for_each_class_is_cut_up_too():
     flows = [flow._replace(group=flow.label) for flow in invented_flows(20, 0, dict.fromkeys("abcde", BADGES))]
     regrouped, way = site.regroup(flows, 4)
     assert (way, len({flow.group for flow in regrouped if flow.label == "a"})) == ("time", 10)
+
+
+def test_a_model_that_has_lost_classes_is_found_out():
+    shipped, rng = shipped_model(), np.random.default_rng(0)
+    assert gain.forgotten_classes(shipped, shipped, rng) == []
+    without_udp = Model({FlowKind.TCP: shipped.submodels[FlowKind.TCP]}, {})
+    assert {"quic", "ntp"} <= set(gain.forgotten_classes(shipped, without_udp, rng)) <= shipped.classes_on(17)
+    assert gain.Gain("ssh", 20, 0.9, 0.7).is_loss
+    assert not gain.Gain("ssh", 3, 0.9, 0.7).is_loss

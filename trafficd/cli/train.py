@@ -101,7 +101,7 @@ def _check_before(flows: Sequence[Example], base: Model | None, settings: Traini
             if by_folder and flows[0].key and (examples.labels == name).all():
                 cause = f"this folder's name would label flows that look like {', '.join(others)}"
                 raise InputError(name, f"{cause}; give --labels or --trust-ports, or a folder for each class")
-            log.warning("most flows labelled %s look like %s, which it will take from", name, ", ".join(others))
+            log.warning("most flows labelled %s look like %s; check the labels", name, ", ".join(others))
         if changed := [name for name in OF_THE_BASE if getattr(settings, name) != getattr(TrainingSettings(), name)]:
             log.warning("the base model fixes these settings, so they count only with --alone: %s", ", ".join(changed))
     for caution in trainer.thin_classes(examples, [*base.classes, OTHER] if base else []):
