@@ -19,7 +19,15 @@ from trafficd.capture import bpf
 from trafficd.capture.interfaces import ANY
 from trafficd.config import CaptureSettings
 from trafficd.core.bits import be16, u16
-from trafficd.core.frames import KNOWN_NOT_IP, Frame, FrameBatch, LinkType
+from trafficd.core.frames import (
+    ETHERTYPE_IPV4,
+    ETHERTYPE_IPV6,
+    KNOWN_NOT_IP,
+    MPLS_ETHERTYPES,
+    Frame,
+    FrameBatch,
+    LinkType,
+)
 from trafficd.core.jit import inline, int64, kernel
 from trafficd.core.rows import Array, Rows
 from trafficd.core.times import MILLISECOND, SECOND
@@ -42,7 +50,6 @@ HARDWARE_TYPE, PACKET_TYPE = 0xFFFFF000 + 28, 0xFFFFF000 + 4
 NETWORK_HEADER = -0x100000  # a filter's offsets from here count from the network header, whatever lies before it
 
 ETHERNET_HARDWARE, RADIOTAP_HARDWARE = (1, LOOPBACK), 803
-IP_ETHERTYPES, MPLS_ETHERTYPES = (0x0800, 0x86DD), (0x8847, 0x8848)
 
 STATUS, COUNT, FIRST = 2, 3, 4  # in 32-bit words of a block's header
 NEXT, SECONDS, NANOSECONDS, CAPTURED, LENGTH, FLAGS, VLAN = 0, 1, 2, 3, 4, 5, 8  # the same, of a packet's
@@ -190,5 +197,5 @@ def _skip_link_header(frame: Frame, network_header: int, ethertype: int) -> None
     frame.offset += size
     frame.captured -= size
     frame.length -= size
-    if ethertype not in IP_ETHERTYPES:
+    if ethertype not in (ETHERTYPE_IPV4, ETHERTYPE_IPV6):
         frame.link = LinkType.MPLS.value if ethertype in MPLS_ETHERTYPES else KNOWN_NOT_IP

@@ -14,6 +14,7 @@ from trafficd.core.rows import Array, Rows
 from trafficd.core.sequences import FlowKind, Sequences, TraitRow, Traits, kinds_of, make_sequence
 from trafficd.core.verdicts import (
     CLASSIFIED_NAMES,
+    CONFIDENT,
     NO_CLASS,
     UnknownReason,
     VerdictRow,
@@ -30,6 +31,11 @@ class Verdict(NamedTuple):
     best: str | None
     confidence: float | None
     reason: str | None
+
+
+def is_sure(verdict: Verdict) -> bool:
+    """Whether it is a label that is sure enough to act on: `is_confident`, for one verdict with names."""
+    return verdict.label != UNKNOWN and (verdict.confidence or 0) >= CONFIDENT
 
 
 def name_verdicts(verdicts: Rows[VerdictRow], classes: list[str]) -> list[Verdict]:

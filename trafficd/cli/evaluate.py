@@ -58,7 +58,7 @@ def evaluate(
 
         title = f"{inputs[0].name}, by {method}"
         with atomic_write(report, PUBLIC) as out:
-            together = evaluation.is_scored_together(examples)
+            together = examples.is_scored_together
             out.file.write(evaluation_page(title, examples.labels[together], answers.take(together), cautions, tables))
     if as_json:
         print(json.dumps(scores, indent=2))

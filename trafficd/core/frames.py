@@ -42,6 +42,10 @@ SUPPORTED_LINKS = frozenset(LinkType)
 # In place of a link type, for a frame that its source has already turned away. No real link has these numbers.
 KNOWN_NOT_IP, FILTERED_OUT, BAD_PSEUDO_HEADER = 1000, 1001, 1002
 
+# The ethertypes that a live source needs as well as the decoder.
+ETHERTYPE_IPV4, ETHERTYPE_IPV6 = 0x0800, 0x86DD
+MPLS_ETHERTYPES = (0x8847, 0x8848)
+
 
 class Frame(Row):
     """Where one frame lies in its batch's data, and what the capture says of it."""

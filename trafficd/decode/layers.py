@@ -8,7 +8,15 @@ from enum import IntEnum
 
 import numpy as np
 
-from trafficd.core.frames import BAD_PSEUDO_HEADER, FILTERED_OUT, KNOWN_NOT_IP, LinkType
+from trafficd.core.frames import (
+    BAD_PSEUDO_HEADER,
+    ETHERTYPE_IPV4,
+    ETHERTYPE_IPV6,
+    FILTERED_OUT,
+    KNOWN_NOT_IP,
+    MPLS_ETHERTYPES,
+    LinkType,
+)
 from trafficd.core.jit import inline, routine
 from trafficd.core.packets import Packet, SkipReason
 from trafficd.core.rows import Bool, Int64, Row
@@ -16,12 +24,11 @@ from trafficd.core.rows import Bool, Int64, Row
 MAX_TUNNELS = 4  # a mirrored overlay in a mobile core has three
 MAX_HEADERS = 40  # room for ten in each tunnel; it bounds the work that one frame can cause
 
-ETHERTYPE_IPV4, ETHERTYPE_IPV6, ETHERTYPE_PPPOE, ETHERTYPE_PPP = 0x0800, 0x86DD, 0x8864, 0x880B
+ETHERTYPE_PPPOE, ETHERTYPE_PPP = 0x8864, 0x880B
 ETHERTYPE_BRIDGED = 0x6558  # a whole Ethernet frame follows
 ETHERTYPE_VN_TAG, ETHERTYPE_HSR, ETHERTYPE_E_TAG, ETHERTYPE_CISCO_METADATA = 0x8926, 0x892F, 0x893F, 0x8909
 ETHERTYPE_FABRICPATH, ETHERTYPE_BACKBONE, ETHERTYPE_TRILL, ETHERTYPE_NSH = 0x8903, 0x88E7, 0x22F3, 0x894F
 VLAN_ETHERTYPES = (0x8100, 0x88A8, 0x9100, 0x9200, 0x9300)
-MPLS_ETHERTYPES = (0x8847, 0x8848)
 MAX_802_3_LENGTH = 1500  # up to here the field is a length, and no ethertype
 
 

@@ -35,13 +35,12 @@ def ethernet(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
 def vlan(frame: Array, cursor: Cursor, packet: Packet) -> Layer:
     """An 802.1Q or 802.1ad tag."""
     note_tag(packet, be16(frame, cursor.at) & VLAN_ID)
-    cursor.at += 4
-    return by_ethertype(cursor, be16(frame, cursor.at - 2))
+    return tag(frame, cursor, 2)
 
 
 @parser
 def tag(frame: Array, cursor: Cursor, size: int) -> Layer:
-    """A switch's own tag of so many bytes, and an ethertype: VN-Tag, HSR, 802.1BR or Cisco's metadata."""
+    """So many bytes and an ethertype, as in a switch's own tag: VN-Tag, HSR, 802.1BR or Cisco's metadata."""
     cursor.at += size + 2
     return by_ethertype(cursor, be16(frame, cursor.at - 2))
 
@@ -141,8 +140,7 @@ def pppoe(cursor: Cursor) -> Layer:
 @parser
 def cisco_hdlc(frame: Array, cursor: Cursor) -> Layer:
     """An address, a control byte and an ethertype."""
-    cursor.at += 4
-    return by_ethertype(cursor, be16(frame, cursor.at - 2))
+    return tag(frame, cursor, 2)
 
 
 @parser

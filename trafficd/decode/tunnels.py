@@ -1,13 +1,12 @@
 """Analysers for tunnels. The flow that counts is the innermost."""
 
 from trafficd.core.bits import be16, be32, hash_mix, u8
+from trafficd.core.frames import ETHERTYPE_IPV4, ETHERTYPE_IPV6
 from trafficd.core.jit import parser
 from trafficd.core.packets import Packet, SkipReason
 from trafficd.core.rows import Array
 from trafficd.decode.layers import (
     ETHERTYPE_BRIDGED,
-    ETHERTYPE_IPV4,
-    ETHERTYPE_IPV6,
     Cursor,
     Layer,
     by_ethertype,

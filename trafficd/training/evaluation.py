@@ -81,18 +81,12 @@ def cross_validate(
 
 def score(examples: Examples, answers: Answers) -> dict[str, Any]:
     """What `evaluate --json` prints: the scores of all that `is_scored_together`, and under `kinds` of each kind."""
-    kinds, together = examples.kinds, is_scored_together(examples)
+    kinds, together = examples.kinds, examples.is_scored_together
     by_kind = {
         display_name(kind): _score(examples.take(kinds == kind), answers.take(kinds == kind))
         for kind in map(FlowKind, np.unique(kinds))
     }
     return _score(examples.take(together), answers.take(together)) | {"kinds": by_kind}
-
-
-def is_scored_together(examples: Examples) -> Array:
-    """By flow. Connections seen in part seldom get a label, so they are scored apart unless there is nothing else."""
-    is_whole: Array = examples.kinds != FlowKind.PARTIAL_TCP
-    return is_whole if is_whole.any() else ~is_whole
 
 
 def _score(examples: Examples, answers: Answers) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 A *group* is flows that are not independent of each other, such as those of one capture.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from ipaddress import ip_address
 from typing import NamedTuple
@@ -65,6 +65,12 @@ def sequences_of(examples: list[Example]) -> Sequences:
     return Sequences.of([example.packets for example in examples], [example.traits for example in examples])
 
 
+def factorize(values: Iterable[Hashable]) -> Array:
+    """A number for each value, from 0 in the order of first sight. Equal values get the same."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(value, len(numbers)) for value in values], int)
+
+
 @dataclass(frozen=True)
 class Examples:
     """Many labelled flows, as arrays."""
@@ -77,8 +83,7 @@ class Examples:
     def of(examples: Iterable[Example]) -> "Examples":
         """Labels that differ only in letter case take the spelling of the first."""
         listed = list(examples)
-        numbers: dict[str, int] = {}
-        groups = np.array([numbers.setdefault(example.group, len(numbers)) for example in listed], int)
+        groups = factorize(example.group for example in listed)
         spellings: dict[str, str] = {}
         labels = np.array([spellings.setdefault(example.label.casefold(), example.label) for example in listed], str)
         return Examples(labels, groups, sequences_of(listed))
@@ -107,6 +112,12 @@ class Examples:
     def kinds(self) -> Array:
         """The `FlowKind` of each flow."""
         return kinds_of(self.sequences.traits)
+
+    @property
+    def is_scored_together(self) -> Array:
+        """By flow. Connections seen in part seldom get a label, so they are scored apart unless all are such."""
+        is_whole: Array = self.kinds != FlowKind.PARTIAL_TCP
+        return is_whole if is_whole.any() else ~is_whole
 
     @property
     def weights(self) -> Array:

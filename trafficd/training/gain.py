@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trafficd.classify.classifier import Classifier
+from trafficd.classify.classifier import Classifier, is_sure
 from trafficd.classify.model import Model
 from trafficd.classify.sampling import FlowSampler
 from trafficd.core.rows import Array
 from trafficd.core.sequences import FlowKind, Sequences
-from trafficd.core.verdicts import CONFIDENT
 from trafficd.protocols import OTHER, UNKNOWN, spelt_as
 from trafficd.training.examples import Examples
 
@@ -37,13 +36,13 @@ class Gain(NamedTuple):
 
 
 def compare(old: Model, new: Model, held_out: Examples) -> list[Gain]:
-    """For each class, and then for all. Connections seen in part seldom get a label, and count only if all are."""
-    is_whole = held_out.kinds != FlowKind.PARTIAL_TCP
-    flows = held_out.take(is_whole) if is_whole.any() else held_out
+    """For each class, and then for all. It counts the flows that `evaluate` scores together."""
+    flows = held_out.take(held_out.is_scored_together)
+    weights = flows.weights
     rights = [_are_right(model, flows.sequences, flows.labels) for model in (old, new)]
 
     def gain(name: str, mine: Array) -> Gain:
-        before, after = (float(np.average(right[mine], weights=flows.weights[mine])) for right in rights)
+        before, after = (float(np.average(right[mine], weights=weights[mine])) for right in rights)
         return Gain(name, int(mine.sum()), before, after)
 
     gains = [gain(name, flows.labels == name) for name in np.unique(flows.labels).tolist()]
@@ -62,7 +61,7 @@ def probes(model: Model, kind: FlowKind, rng: np.random.Generator) -> tuple[Sequ
     sampler, classes = FlowSampler(submodel, kind), np.unique(submodel.bank.classes).tolist()
     drawn = Sequences.join([sampler.draw(c, PROBES, rng) for c in classes])
     verdicts = Classifier(model).predict(drawn)
-    sure = [i for i, each in enumerate(verdicts) if each.label != UNKNOWN and (each.confidence or 0) >= CONFIDENT]
+    sure = [i for i, each in enumerate(verdicts) if is_sure(each)]
     return drawn.take(np.array(sure, int)), np.array([verdicts[i].label for i in sure], str)
 
 
@@ -80,7 +79,7 @@ def forgotten_classes(base: Model, new: Model, rng: np.random.Generator) -> list
 def contradicted_labels(base: Model, examples: Examples) -> dict[str, list[str]]:
     """The labels most of whose flows the base is sure to be something else, and what, the commonest first."""
     verdicts = Classifier(base).predict(examples.sequences)
-    sure = np.array([each.label if (each.confidence or 0) >= CONFIDENT else UNKNOWN for each in verdicts])
+    sure = np.array([each.label if is_sure(each) else UNKNOWN for each in verdicts])
     found = {}
     for name in np.unique(examples.labels).tolist():
         said = sure[examples.labels == name]

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trafficd.classify.classifier import Classifier, Verdict, name_verdicts
+from trafficd.classify.classifier import Classifier, Verdict, is_sure, name_verdicts
 from trafficd.classify.model import Model
 from trafficd.config import Config
 from trafficd.core.flows import FlowBatch, FlowRow
 from trafficd.core.ports import PortMap
 from trafficd.core.rows import Array, Rows
 from trafficd.core.sequences import Sequences
-from trafficd.core.verdicts import CONFIDENT, UnknownReason, VerdictRow
+from trafficd.core.verdicts import UnknownReason, VerdictRow
 from trafficd.inventory.services import Inventory
-from trafficd.protocols import APPLICATIONS, UDP, UNKNOWN, WITH_PORTS, our_name, runs_on, spelt_as
-from trafficd.training.examples import ConnectionKey, Example, ServiceKey, sequences_of
+from trafficd.protocols import APPLICATIONS, UDP, WITH_PORTS, our_name, runs_on, spelt_as
+from trafficd.training.examples import ConnectionKey, Example, ServiceKey, factorize, sequences_of
 
 # The probability of a lie at which a service is left out. It is far below that of a `wrong-port` notice, since a lie
 # that is learnt can never be exposed again, and an honest service that is left out costs little.
@@ -86,16 +86,16 @@ class PortLabels:
         """A model cannot weigh a class that it lacks. Then only a sure label contradicts a port, and none the site."""
         if spelt_as(self._model.classes, label) in self._model.classes_on(proto):
             return probability > SUSPECT
-        sure = sum(shape.label != UNKNOWN and (shape.confidence or 0) >= CONFIDENT for shape in shapes)
+        sure = sum(is_sure(shape) for shape in shapes)
         return label in APPLICATIONS and sure > len(shapes) / 2
 
     def _probabilities_of_lies(
         self, flows: Sequence[Example], sequences: Sequences, verdicts: Rows[VerdictRow]
     ) -> Array:
         """By flow: that its service is not what its port stands for, by the rule of the notice `wrong-port`."""
-        model, numbers = self._model, dict[ServiceKey, int]()
+        model = self._model
         keys = [flow.key or ConnectionKey(0, 0, 0, 0, flow.traits.proto) for flow in flows]
-        services = np.array([numbers.setdefault(key.service, len(numbers)) for key in keys])
+        services = factorize(key.service for key in keys)
         rows = FlowRow.zeros(len(flows))
         rows[FlowRow.proto] = [key.proto for key in keys]
         rows[FlowRow.port] = [(0, key.server_port) for key in keys]

@@ -8,7 +8,7 @@ import numpy as np
 
 from trafficd.core import ragged
 from trafficd.core.rows import Array
-from trafficd.training.examples import Example, Examples
+from trafficd.training.examples import Example, Examples, factorize
 from trafficd.training.recipe import GROUP_POWER
 
 TIME_SLICES = 10  # into which a class with too few servers is cut
@@ -28,8 +28,8 @@ def sample_fairly(flows: Iterable[Example], most: int, rng: np.random.Generator)
         kept += more
         lots = np.append(lots, rng.random(len(more)))
         if len(kept) > most:
-            turn_of_source = _ranks(_numbers((flow.label, _service_or_group(flow)) for flow in kept), lots) + lots
-            turn_of_label = _ranks(_numbers(flow.label for flow in kept), turn_of_source) + lots
+            turn_of_source = _ranks(factorize((flow.label, _service_or_group(flow)) for flow in kept), lots) + lots
+            turn_of_label = _ranks(factorize(flow.label for flow in kept), turn_of_source) + lots
             chosen = np.sort(np.argsort(turn_of_label)[:most])
             kept, lots = [kept[i] for i in chosen.tolist()], lots[chosen]
     return kept, count
@@ -38,8 +38,8 @@ def sample_fairly(flows: Iterable[Example], most: int, rng: np.random.Generator)
 def weigh(flows: Sequence[Example]) -> Array:
     """By flow. Within a class, a service's flows are scaled down together as a group's are, and then a client's."""
     weights = np.ones(len(flows))
-    by_service = _numbers((flow.label, _service_or_group(flow)) for flow in flows)
-    by_client = _numbers((flow.label, flow.group, flow.key and flow.key.client) for flow in flows)
+    by_service = factorize((flow.label, _service_or_group(flow)) for flow in flows)
+    by_client = factorize((flow.label, flow.group, flow.key and flow.key.client) for flow in flows)
     for owners in (by_service, by_client):
         weights *= np.maximum(np.bincount(owners, weights), 1)[owners] ** (GROUP_POWER - 1)
     return weights
@@ -79,12 +79,6 @@ def hold_out(examples: Examples, rng: np.random.Generator) -> Array:
 
 def _service_or_group(flow: Example) -> Hashable:
     return flow.key.service if flow.key else flow.group
-
-
-def _numbers(values: Iterable[Hashable]) -> Array:
-    """Equal values get the same number."""
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(value, len(numbers)) for value in values], int)
 
 
 def _ranks(owners: Array, keys: Array) -> Array:

@@ -12,12 +12,11 @@ from trafficd.capture.pcap import USUAL_MAX_FRAME
 from trafficd.capture.reader import Reader
 from trafficd.core import ragged
 from trafficd.core.endpoints import CLIENT, SERVER
-from trafficd.core.frames import Frame, LinkType
+from trafficd.core.frames import ETHERTYPE_IPV4, Frame, LinkType
 from trafficd.core.packets import ACK, FIN, PSH, SYN
 from trafficd.core.rows import Array
 from trafficd.core.sequences import DataPacket, Ending, Sequences, TraitRow
 from trafficd.decode.internet import IPV4_HEADER, TCP_HEADER, UDP_HEADER
-from trafficd.decode.layers import ETHERTYPE_IPV4
 from trafficd.protocols import TCP, UDP
 from trafficd.storage.formats import PCAP_MICRO
 
